@@ -1,0 +1,56 @@
+"""The operations that networks and attacks are written in.
+
+Each has a plain PyTorch definition, which runs on any device and in any precision, and kernels
+for float32 on the CPU. Clouds are channels-last: [B, N, C].
+"""
+
+from .affine import Affine, checksums
+from .batching import Clouds, indices_by_size, map_chunks, map_sizes
+from .dense import activate, dense
+from .dispatch import has_kernels, low_precision, plain_definitions
+from .distances import (
+    chamfer,
+    chamfer_one_way,
+    emd,
+    hausdorff,
+    l2,
+    linf,
+    neighbour_distances,
+    point_l2,
+)
+from .edges import edge_conv
+from .max_mean import max_mean_pool
+from .pooling import ball_pairs, grouped_mlp, pooled_mlp
+from .search import ball_query, farthest_points, gather, knn, nearest_point
+
+__all__ = [
+    "Affine",
+    "Clouds",
+    "activate",
+    "ball_pairs",
+    "ball_query",
+    "chamfer",
+    "chamfer_one_way",
+    "checksums",
+    "dense",
+    "edge_conv",
+    "emd",
+    "farthest_points",
+    "gather",
+    "grouped_mlp",
+    "has_kernels",
+    "hausdorff",
+    "indices_by_size",
+    "knn",
+    "l2",
+    "linf",
+    "low_precision",
+    "map_chunks",
+    "map_sizes",
+    "max_mean_pool",
+    "nearest_point",
+    "neighbour_distances",
+    "plain_definitions",
+    "point_l2",
+    "pooled_mlp",
+]

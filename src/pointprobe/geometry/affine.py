@@ -1,0 +1,121 @@
+"""A linear layer's weights, with the layouts that the kernels read."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .dispatch import Array, as_array, empty, filled, is_low_precision
+from .kernels import products, routing
+from .kernels.simd import LANES
+from .workers import parallel_map, shares, spans
+
+# Less arithmetic than this is over before a second worker has woken.
+_WORTH_SHARING = 20_000_000
+_GRADIENT_ROWS = 1024
+
+
+def _paired_columns(matrix: Array) -> Array:
+    halves = torch.empty(matrix.shape, dtype=torch.bfloat16).copy_(torch.from_numpy(matrix))
+    return halves.view(torch.float32).numpy()
+
+
+def _paired_rows(matrix: Array) -> Array:
+    if not matrix.flags.c_contiguous and len(matrix) % 2 == 0:
+        return _paired_columns(matrix.T).T
+    # The padding keeps a column's items from sharing one cache set.
+    pairs = empty((len(matrix) + 1) // 2, matrix.shape[1] + 16)
+    products.pair_rows(np.ascontiguousarray(matrix).view(np.uint32), pairs.view(np.uint32))
+    return pairs[:, : matrix.shape[1]]
+
+
+def _panels(matrix: Array) -> Array:
+    panels = empty(-(-matrix.shape[1] // LANES), len(matrix), LANES)
+    products.pack(matrix, panels)
+    return panels
+
+
+class Product:
+    """Multiplies rows by ``matrix`` [depth, width] and adds ``bias`` [width]."""
+
+    def __init__(self, matrix: Array, bias: Array | None = None) -> None:
+        self.matrix = matrix
+        self.depth, self.width = matrix.shape
+        self.bias = filled(0, 1, self.width) if bias is None else bias[None]
+        self._panels: dict[bool, Array] = {}
+
+    def operands(self, rows: Array) -> tuple[Array, Array, Array, bool]:
+        """The first four arguments of every product kernel."""
+        if rows.shape[1] != self.depth:
+            raise ValueError(f"expected {self.depth} channels, got {rows.shape[1]}")
+        # Coordinates, alone or joined to features, have an odd depth and so stay in float32.
+        paired = is_low_precision() and self.depth % 2 == 0
+        if paired not in self._panels:
+            self._panels[paired] = _panels(_paired_rows(self.matrix) if paired else self.matrix)
+        return _paired_columns(rows) if paired else rows, self._panels[paired], self.bias, paired
+
+    def __call__(self, rows: Array, slope: float = 1.0, out: Array | None = None) -> Array:
+        result = empty(len(rows), self.width) if out is None else out
+        rows, *shared = self.operands(rows)
+        parallel_map(
+            lambda part: products.linear(rows[part], *shared, slope, result[part]),
+            shares(len(rows), _WORTH_SHARING // self.matrix.size),
+        )
+        return result
+
+
+class Affine:
+    """``x @ weight.T + bias`` for ``weight`` [out, in]. Neither tensor may change afterwards."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.weight = weight
+        self.bias = weight.new_zeros(len(weight)) if bias is None else bias
+        self.trainable = self.weight.requires_grad or self.bias.requires_grad
+
+    @cached_property
+    def forward(self) -> Product:
+        return Product(as_array(self.weight).T, as_array(self.bias))
+
+    @cached_property
+    def backward(self) -> Product:
+        return Product(as_array(self.weight))
+
+    @cached_property
+    def edge_terms(self) -> "Affine":
+        """For a layer on ``[x_j - x_i, x_i]``: the terms in ``x_j`` and in ``x_i``, stacked."""
+        with torch.inference_mode(False):  # The result may outlive the caller's mode.
+            on_offset, on_centre = self.weight.chunk(2, dim=1)
+            bias = torch.cat([torch.zeros_like(self.bias), self.bias])
+            return Affine(torch.cat([on_offset, on_centre - on_offset]), bias)
+
+    def gradients(self, rows: Array, gradient: Array) -> list[Array | None]:
+        """The gradients of the weight and the bias, given the layer's input and its gradient."""
+        if not self.trainable:
+            return [None, None]
+        paired, zero = is_low_precision(), filled(0, 1, rows.shape[1])
+
+        def block_sums(block: slice) -> list[Array | None]:
+            x, g = rows[block], gradient[block]
+            weight, bias = empty(*self.weight.shape), np.einsum("rc->c", g)
+            if paired:
+                x, g = _paired_rows(x), _paired_rows(g)
+            products.linear(g.T, _panels(x), zero, paired, 1.0, weight)
+            return [weight, bias]
+
+        return add_up(parallel_map(block_sums, spans(max(len(rows), 1), _GRADIENT_ROWS)))
+
+
+def add_up(parts: list[list[Array | None]]) -> list[Array | None]:
+    """Sum weight gradients over the blocks that produced them, into the first block's."""
+    for part in parts[1:]:
+        for total, term in zip(parts[0], part, strict=True):
+            if total is not None and term is not None:
+                np.add(total, term, out=total)
+    return parts[0]
+
+
+def checksums(tensors: Iterable[Tensor]) -> list[int]:
+    """A fingerprint of each float32 CPU tensor's contents, at the speed of reading it."""
+    return [routing.checksum(as_array(tensor).ravel().view(np.uint32)) for tensor in tensors]

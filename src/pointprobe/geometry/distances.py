@@ -1,0 +1,75 @@
+"""Distances between batches of clouds [B, N, 3], one value a cloud.
+
+All are differentiable, with a zero gradient at zero distance, and are computed by subtraction.
+"""
+
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from ..errors import InputError
+from .search import gather, knn, nearest_point
+from .workers import parallel_map
+
+# The assignment problem takes quadratic memory and about cubic time.
+MAX_EMD_POINTS = 8192
+
+
+def l2(a: Tensor, b: Tensor) -> Tensor:
+    """The Frobenius norm of ``a - b``. Points correspond by index."""
+    return vector_norm((a - b).flatten(1), dim=1)
+
+
+def linf(a: Tensor, b: Tensor) -> Tensor:
+    """The largest change of any coordinate."""
+    return (a - b).flatten(1).abs().amax(dim=1)
+
+
+def point_l2(a: Tensor, b: Tensor) -> Tensor:
+    """The longest displacement of any point."""
+    return vector_norm(a - b, dim=2).amax(dim=1)
+
+
+def _squared_gaps(a: Tensor, b: Tensor) -> Tensor:
+    return (a - gather(b, nearest_point(a, b))).square().sum(dim=2)
+
+
+def chamfer_one_way(a: Tensor, b: Tensor) -> Tensor:
+    """The mean, over ``a``, of the *squared* distance to the nearest point of ``b``."""
+    return _squared_gaps(a, b).mean(dim=1)
+
+
+def chamfer(a: Tensor, b: Tensor) -> Tensor:
+    """The *sum* of ``chamfer_one_way`` in both directions."""
+    return chamfer_one_way(a, b) + chamfer_one_way(b, a)
+
+
+def hausdorff(a: Tensor, b: Tensor) -> Tensor:
+    """The largest, over ``a``, *squared* distance to the nearest point of ``b``; one-way."""
+    return _squared_gaps(a, b).amax(dim=1)
+
+
+def emd(a: Tensor, b: Tensor) -> Tensor:
+    """The exact earth mover's distance: the *mean unsquared* length of the best matching."""
+    # SciPy takes a quarter of a second to import, and only this distance needs it.
+    from scipy.optimize import linear_sum_assignment
+    from scipy.spatial.distance import cdist
+
+    if a.shape != b.shape or a.shape[1] > MAX_EMD_POINTS:
+        raise InputError(
+            f"EMD needs clouds of equal size, up to {MAX_EMD_POINTS:,} points; "
+            f"got {a.shape[1]:,} and {b.shape[1]:,}"
+        )
+
+    def match(index: int) -> Tensor:
+        costs = cdist(a[index].numpy(force=True), b[index].numpy(force=True))
+        return torch.from_numpy(linear_sum_assignment(costs)[1])
+
+    partners = torch.stack(parallel_map(match, range(len(a)))).to(b.device)
+    return vector_norm(a - gather(b, partners), dim=2).mean(dim=1)
+
+
+def neighbour_distances(points: Tensor, k: int) -> Tensor:
+    """The unsquared distance from each point to its ``k`` nearest others: [B, N, k]."""
+    neighbours = gather(points, knn(points, k + 1)[..., 1:])
+    return vector_norm(neighbours - points[:, :, None], dim=3)

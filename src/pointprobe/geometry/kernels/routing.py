@@ -1,0 +1,141 @@
+"""Kernels that move activations to a pool, and gradients back to the rows that won it."""
+
+import numpy as np
+
+from .simd import (
+    LANES,
+    broadcast,
+    kernel,
+    load,
+    maximum,
+    multiply_add,
+    pick,
+    pick_bits,
+    splat,
+    splat_index,
+    store,
+)
+
+Array = np.ndarray
+
+
+@kernel
+def gate(gradient: Array, activation: Array, slope: float, out: Array) -> None:
+    """Take ``gradient`` back through the leaky ReLU whose output was ``activation``."""
+    leak, zero = splat(slope), splat(0)
+    for row in range(len(out)):
+        for column in range(0, out.shape[1], LANES):
+            value = load(gradient, row, column)
+            store(out, row, column, pick(load(activation, row, column), zero, value, value * leak))
+
+
+@kernel
+def winning_rows(winner: Array, gradient: Array, count: int) -> tuple[Array, Array]:
+    """The rows that receive a gradient, in order, and each one's place in that list."""
+    hits = np.zeros(count, np.int32)
+    for group in range(len(winner)):
+        for channel in range(winner.shape[1]):
+            hits[np.uintp(winner[group, channel])] |= gradient[group, channel] != 0
+    rows, place, found = np.empty(count, np.int64), np.empty(count, np.int32), 0
+    for row in range(count):
+        rows[found], place[row] = row, found
+        found += hits[row]
+    return rows[:found], place
+
+
+@kernel
+def unpool(
+    winner: Array, place: Array, gradient: Array, source: Array, out: Array, to_weights: bool
+) -> None:
+    """The sparse backward pass of linear-then-max, added to ``out``.
+
+    From the weights (``source``) to the winning rows, or with ``to_weights`` the other way.
+    """
+    live = np.empty(winner.shape[1], np.int64)
+    for group in range(len(winner)):
+        count = 0
+        for channel in range(winner.shape[1]):  # Listed first, as a branch would mispredict.
+            live[count] = channel
+            count += gradient[group, channel] != 0
+        for item in range(count):
+            channel = live[item]
+            row = np.int64(place[np.uintp(winner[group, np.uintp(channel)])])
+            read, write = (row, channel) if to_weights else (channel, row)
+            scale = broadcast(gradient, group, channel)
+            for column in range(0, out.shape[1], LANES):
+                total = multiply_add(scale, load(source, read, column), load(out, write, column))
+                store(out, write, column, total)
+
+
+@kernel
+def spread_max_mean(
+    signs: Array, winner: Array, to_max: Array, to_mean: Array, slope: float, out: Array
+) -> None:
+    """Give each row ``to_mean`` [1, width], times ``slope`` where its sign bit is clear, and
+    each channel's winner ``to_max`` as well."""
+    leak = splat(slope)
+    for row in range(len(out)):
+        for strip in range(signs.shape[1]):
+            value = load(to_mean, 0, strip * LANES)
+            store(out, row, strip * LANES, pick_bits(signs[row, strip], value, value * leak))
+    for channel in range(len(winner)):
+        out[winner[channel], channel] += to_max[channel]
+
+
+@kernel
+def neighbour_max(
+    terms: Array, neighbours: Array, slope: float, out: Array, winner: Array
+) -> None:
+    """``out[i] = leaky_relu(max_j a[j] + b[i])`` over neighbours; ``terms`` is [a, b] joined."""
+    leak, width = splat(slope), out.shape[1]
+    for point in range(len(out)):
+        for column in range(0, width, LANES):
+            best, index = splat(-np.inf), splat_index(point)
+            for rank in range(neighbours.shape[1]):
+                other = neighbours[point, rank]
+                value = load(terms, other, column)
+                index = pick(value, best, splat_index(other), index)
+                best = maximum(value, best)
+            value = best + load(terms, point, width + column)
+            store(out, point, column, maximum(value * leak, value))
+            store(winner, point, column, index)
+
+
+@kernel
+def neighbour_unmax(gradient: Array, winner: Array, out: Array) -> None:
+    """The gradient of ``neighbour_max``'s terms, from that of its sums; ``out`` starts at zero."""
+    width = gradient.shape[1]
+    for point in range(len(out)):
+        for column in range(0, width, LANES):
+            store(out, point, width + column, load(gradient, point, column))
+        for channel in range(width):
+            out[np.uintp(winner[point, channel]), channel] += gradient[point, channel]
+
+
+@kernel
+def join_pairs(members: Array, centres: Array, member: Array, centre: Array, out: Array) -> None:
+    """``out = relu(members[member] - centres[centre])``."""
+    zero = splat(0)
+    for row in range(len(out)):
+        for column in range(0, out.shape[1], LANES):
+            value = load(members, member[row], column) - load(centres, centre[row], column)
+            store(out, row, column, maximum(zero, value))
+
+
+@kernel
+def add_rows(rows: Array, index: Array, sign: float, out: Array) -> None:
+    """``out[index] += sign * rows``, where an index may repeat."""
+    scale = splat(sign)
+    for row in range(len(rows)):
+        for column in range(0, out.shape[1], LANES):
+            total = multiply_add(scale, load(rows, row, column), load(out, index[row], column))
+            store(out, index[row], column, total)
+
+
+@kernel
+def checksum(words: Array) -> int:
+    """A sum of 32-bit ``words`` that all but certainly changes when any of them does."""
+    total = np.uint32(0)
+    for index in range(len(words)):
+        total = np.uint32(total + words[index] * np.uint32(2 * index + 1))
+    return total  # type: ignore[return-value]

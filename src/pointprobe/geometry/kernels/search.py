@@ -1,0 +1,154 @@
+"""Kernels that choose points. Ties go to the lowest index, and every index is in range.
+
+*Axes* are one cloud's coordinates as [3, N].
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .simd import (
+    LANES,
+    above,
+    at_least,
+    broadcast,
+    count_bits,
+    inlined,
+    kernel,
+    largest,
+    load,
+    load_whole,
+    lowest_bit,
+    maximum,
+    pick,
+    splat,
+    splat_index,
+    store,
+)
+
+Array = np.ndarray
+
+
+@inlined
+def _round_up(count: int, multiple: int) -> int:
+    return (count + multiple - 1) // multiple * multiple
+
+
+@inlined
+def _without_lowest(bits: Any) -> Any:
+    return bits & (bits - np.uint64(1))
+
+
+@inlined
+def _count_above(values: Array, count: int, item: int) -> int:
+    level, total = broadcast(values, 0, item), 0
+    for column in range(0, count, LANES):
+        total += count_bits(above(load_whole(values, 0, column), level))
+    return total
+
+
+@kernel
+def top_k(scores: Array, out: Array) -> None:
+    """Each row's highest-scoring columns, best first. Rows are padded to whole strips by -inf.
+
+    The k-th largest of some strided maxima bounds the k-th score from below, so only the few
+    scores that reach the bound need ranking.
+    """
+    width, k = scores.shape[1], out.shape[1]
+    buckets = min(_round_up(2 * k, LANES), width)
+    maxima = np.empty((1, buckets), np.float32)
+    values, columns = np.empty((1, width + LANES), np.float32), np.empty(width, np.int64)
+    taken, lowest = np.empty(k + 1, np.int64), splat(-np.inf)
+    for row in range(len(scores)):
+        for bucket in range(0, buckets, LANES):
+            top = lowest
+            for column in range(bucket, width, buckets):
+                top = maximum(load_whole(scores, row, column), top)
+            store(maxima, 0, bucket, top)
+        bound = np.float32(np.inf)
+        for bucket in range(buckets):
+            within = _count_above(maxima, buckets, bucket) < k
+            bound = min(bound, maxima[0, bucket] if within else np.float32(np.inf))
+
+        count, level = 0, splat(max(bound, np.finfo(np.float32).min))
+        for column in range(0, width, LANES):
+            bits = at_least(load_whole(scores, row, column), level)
+            while bits:
+                columns[count] = column + lowest_bit(bits)
+                count += 1
+                bits = _without_lowest(bits)
+        for item in range(count):
+            values[0, item] = scores[row, np.uintp(columns[item])]
+        store(values, 0, count, lowest)
+
+        for rank in range(k):
+            out[row, rank] = taken[rank] = 0
+        for item in range(count):
+            rank = _count_above(values, count, item)
+            if rank < k:
+                tied, taken[rank] = taken[rank], taken[rank] + 1
+                if rank + tied < k:
+                    out[row, rank + tied] = columns[item]
+
+
+@inlined
+def _squared_distances(axes: Array, column: int, points: Array, point: int) -> Any:
+    x = load(axes, 0, column) - broadcast(points, point, 0)
+    y = load(axes, 1, column) - broadcast(points, point, 1)
+    z = load(axes, 2, column) - broadcast(points, point, 2)
+    return x * x + y * y + z * z
+
+
+@kernel
+def nearest(query_axes: Array, points: Array, out: Array) -> None:
+    """The nearest of ``points`` [M, 3] to each query, into ``out`` [1, N] int32."""
+    strip = np.empty((3, LANES), np.float32)
+    for column in range(0, out.shape[1], LANES):
+        for axis in range(3):
+            store(strip, axis, 0, load(query_axes, axis, column))
+        best, index = splat(np.inf), splat_index(0)
+        for point in range(len(points)):
+            distance = _squared_distances(strip, 0, points, point)
+            index = pick(best, distance, splat_index(point), index)
+            best = pick(best, distance, distance, best)
+        store(out, 0, column, index)
+
+
+@kernel
+def farthest(axes: Array, points: Array, out: Array) -> None:
+    """Farthest-point sampling from index 0. No index repeats, even among duplicate points."""
+    count = len(points)
+    gaps = np.empty((1, _round_up(count, LANES)), np.float32)
+    for point in range(gaps.shape[1]):
+        gaps[0, point] = np.inf if point < count else -1
+    chosen = 0
+    for step in range(len(out)):
+        out[step], gaps[0, chosen] = chosen, -1
+        top = splat(-1)
+        for column in range(0, count, LANES):
+            gap, distance = load_whole(gaps, 0, column), _squared_distances(axes, column, points, chosen)
+            gap = pick(gap, distance, distance, gap)
+            store(gaps, 0, column, gap)
+            top = maximum(gap, top)
+        top = splat(largest(top))
+        for column in range(0, count, LANES):
+            bits = at_least(load_whole(gaps, 0, column), top)
+            if bits:
+                chosen = column + lowest_bit(bits)
+                break
+
+
+@kernel
+def ball(axes: Array, centres: Array, radius_squared: float, out: Array) -> None:
+    """The first points within the radius of each centre; ``out`` keeps its filling after them."""
+    limit, size = splat(radius_squared), axes.shape[1]
+    for centre in range(len(centres)):
+        count = 0
+        for column in range(0, size, LANES):
+            bits = at_least(limit, _squared_distances(axes, column, centres, centre))
+            while bits and count < out.shape[1] and column + lowest_bit(bits) < size:
+                out[centre, count] = column + lowest_bit(bits)
+                count += 1
+                bits = _without_lowest(bits)
+            if count == out.shape[1]:
+                break

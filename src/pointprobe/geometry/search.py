@@ -1,0 +1,126 @@
+"""Searches among points. They return int64 indices, carry no gradient, and use linear memory."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .affine import Product
+from .dispatch import as_array, empty, filled, has_kernels
+from .kernels import search as kernels
+from .kernels.simd import LANES
+from .workers import parallel_map, spans
+
+# Entries of a distance matrix held at once: by the plain definitions, and in cache by the kernels.
+_PLAIN_ENTRIES = 2**24
+_CACHED_ENTRIES = 96 * 1024
+
+
+def gather(x: Tensor, index: Tensor) -> Tensor:
+    """Each cloud's rows by its own indices: [B, N, C], [B, ...] -> [B, ..., C]."""
+    starts = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
+    rows = x.flatten(0, 1).index_select(0, (index.flatten(1) + starts).flatten())
+    return rows.view(*index.shape, x.shape[2])
+
+
+def knn(x: Tensor, k: int) -> Tensor:
+    """Each point's ``k`` nearest points, nearest first and itself included.
+
+    [B, N, C] -> [B, N, min(k, N)]. Distances are compared through a matrix product of the centred
+    cloud, so points that tie to within rounding may swap.
+    """
+    count, size, _ = x.shape
+    k = min(k, size)
+    if not has_kernels(x):
+        x = x.detach() - x.detach().mean(dim=1, keepdim=True)
+        half_norms = x.square().sum(dim=2)[:, None] / 2
+        return _by_blocks(x, size, lambda block: (block @ x.mT - half_norms).topk(k).indices)
+
+    clouds, result = as_array(x), empty(count, size, k, dtype=torch.int64)
+    padded = -(-size // LANES) * LANES
+
+    def search(cloud: int) -> None:
+        points, closeness = filled(0, padded, x.shape[2]), filled(-np.inf, padded)
+        np.subtract(clouds[cloud], np.einsum("nc->c", clouds[cloud]) / size, out=points[:size])
+        closeness[:size] = np.einsum("nc,nc->n", points[:size], points[:size]) / -2
+        scores = Product(points.T, closeness)
+        parallel_map(
+            lambda rows: kernels.top_k(scores(points[rows]), result[cloud, rows]),
+            spans(size, max(_CACHED_ENTRIES // size, 48)),
+        )
+
+    parallel_map(search, range(count))
+    return torch.from_numpy(result)
+
+
+def nearest_point(queries: Tensor, points: Tensor) -> Tensor:
+    """The nearest of ``points`` [B, M, 3] to each of ``queries`` [B, N, 3]: [B, N]."""
+    _check_coordinates(queries, points)
+    if not (has_kernels(queries) and has_kernels(points)):
+        return _by_blocks(queries, points.shape[1], lambda block: _squared(block, points).argmin(2))
+    axes, clouds = as_array(queries.mT), as_array(points)
+    result = empty(len(axes), 1, queries.shape[1], dtype=torch.int32)
+    parallel_map(lambda i: kernels.nearest(axes[i], clouds[i], result[i]), range(len(axes)))
+    return torch.from_numpy(result[:, 0]).long()
+
+
+def farthest_points(points: Tensor, count: int) -> Tensor:
+    """Farthest-point sampling from index 0, without repeats: [B, N, 3] -> [B, min(count, N)]."""
+    _check_coordinates(points, points)
+    count = min(count, points.shape[1])
+    if not has_kernels(points):
+        points = points.detach()
+        gaps = torch.full_like(points[..., 0], torch.inf)
+        chosen = [torch.zeros_like(gaps[:, :1], dtype=torch.int64)]
+        for _ in range(count - 1):
+            distances = _squared(gather(points, chosen[-1]), points)[:, 0]
+            gaps = gaps.minimum(distances).scatter(1, chosen[-1], -1.0)
+            chosen.append(gaps.argmax(dim=1, keepdim=True))
+        return torch.cat(chosen, dim=1)
+    axes, clouds = as_array(points.mT), as_array(points)
+    result = empty(len(axes), count, dtype=torch.int64)
+    parallel_map(lambda i: kernels.farthest(axes[i], clouds[i], result[i]), range(len(axes)))
+    return torch.from_numpy(result)
+
+
+def ball_query(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor:
+    """The first ``k`` of ``points`` [B, N, 3], by index, within ``radius`` of each centre.
+
+    ``centres`` is [B, S, 3] and the result [B, S, min(k, N)], where -1 marks an unused place.
+    The boundary is inside.
+    """
+    _check_coordinates(centres, points)
+    size = points.shape[1]
+    k = min(k, size)
+    if not (has_kernels(points) and has_kernels(centres)):
+
+        def first_inside(block: Tensor) -> Tensor:
+            order = torch.arange(size, device=points.device)
+            ranks = torch.where(_squared(block, points) <= radius**2, order, size)
+            first = ranks.topk(k, largest=False).values
+            return first.masked_fill(first == size, -1)
+
+        return _by_blocks(centres, size, first_inside)
+    axes, middles = as_array(points.mT), as_array(centres)
+    result = filled(-1, *centres.shape[:2], k, dtype=torch.int64)
+    parallel_map(
+        lambda i: kernels.ball(axes[i], middles[i], float(radius**2), result[i]), range(len(axes))
+    )
+    return torch.from_numpy(result)
+
+
+def _check_coordinates(a: Tensor, b: Tensor) -> None:
+    if any(x.ndim != 3 or x.shape[2] != 3 or x.shape[1] == 0 for x in (a, b)) or len(a) != len(b):
+        raise ValueError(f"expected batches [B, N, 3], got {list(a.shape)} and {list(b.shape)}")
+
+
+def _squared(a: Tensor, b: Tensor) -> Tensor:
+    x, y, z = (a[:, :, None, axis] - b[:, None, :, axis] for axis in range(3))
+    return x * x + y * y + z * z
+
+
+@torch.no_grad()
+def _by_blocks(queries: Tensor, size: int, search: Callable[[Tensor], Tensor]) -> Tensor:
+    rows = max(_PLAIN_ENTRIES // (len(queries) * size), 1)
+    return torch.cat([search(block) for block in queries.split(rows, dim=1)], dim=1)
