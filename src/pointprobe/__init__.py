@@ -1,0 +1,50 @@
+"""Shows how a 3D point-cloud classifier fails under attack, and helps harden it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from . import attacks, geometry
+    from .api import evaluate, score
+    from .attacks import L2, Linf, PointL2
+    from .data import Dataset, load_data, load_points, save_set
+    from .errors import InputError
+    from .models import adapt, load_model
+    from .reporting import Report
+    from .training import train
+
+__all__ = [
+    "L2",
+    "Dataset",
+    "InputError",
+    "Linf",
+    "PointL2",
+    "Report",
+    "adapt",
+    "attacks",
+    "evaluate",
+    "geometry",
+    "load_data",
+    "load_model",
+    "load_points",
+    "save_set",
+    "score",
+    "train",
+]
+
+# Cheapest to import first. Nothing is imported until it is used, so that `--help` is instant.
+_HOMES = ("errors", "data", "models", "attacks", "training", "api")
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("attacks", "geometry"):
+        return import_module(f".{name}", __name__)
+    if name in __all__:
+        for home in _HOMES:
+            if hasattr(module := import_module(f".{home}", __name__), name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

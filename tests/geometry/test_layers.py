@@ -1,6 +1,7 @@
 """Each tuned layer, and its plain definition, against the materialised form in float64."""
 
 import contextlib
+from itertools import pairwise
 
 import pytest
 import torch
@@ -20,7 +21,7 @@ def naive_mlp(x, weights):
 
 
 def layer_weights(*widths):
-    shapes = [s for i, o in zip(widths, widths[1:], strict=False) for s in ((o, i), (o,))]
+    shapes = [s for i, o in pairwise(widths) for s in ((o, i), (o,))]
     return [torch.randn(shape) / shape[-1] ** 0.5 for shape in shapes]
 
 

@@ -20,8 +20,10 @@ from .distances import (
 )
 from .edges import edge_conv
 from .max_mean import max_mean_pool
+from .normals import estimate_normals
 from .pooling import ball_pairs, grouped_mlp, pooled_mlp
 from .search import ball_query, farthest_points, gather, knn, nearest_point
+from .workers import parallel_map, worker_count
 
 __all__ = [
     "Affine",
@@ -35,6 +37,7 @@ __all__ = [
     "dense",
     "edge_conv",
     "emd",
+    "estimate_normals",
     "farthest_points",
     "gather",
     "grouped_mlp",
@@ -50,7 +53,9 @@ __all__ = [
     "max_mean_pool",
     "nearest_point",
     "neighbour_distances",
+    "parallel_map",
     "plain_definitions",
     "point_l2",
     "pooled_mlp",
+    "worker_count",
 ]

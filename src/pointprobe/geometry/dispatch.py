@@ -107,7 +107,11 @@ class _Tuned(torch.autograd.Function):
             found = iter(torch.autograd.grad(result, wanted, gradient, create_graph=True))
             return None, None, *(next(found) if t.requires_grad else None for t in inputs)
         arrays = ctx.settings.copy().run(ctx.pullback, as_array(gradient))
-        return None, None, *(
-            None if array is None else torch.from_numpy(array).view(tensor.shape)
-            for array, tensor in zip(arrays, inputs, strict=True)
+        return (
+            None,
+            None,
+            *(
+                None if array is None else torch.from_numpy(array).view(tensor.shape)
+                for array, tensor in zip(arrays, inputs, strict=True)
+            ),
         )

@@ -29,7 +29,9 @@ def edge_conv(x: Tensor, neighbours: Tensor, layer: Affine, slope: float) -> Ten
         result = empty(*x.shape[:2], len(layer.weight))
         winner = empty(*result.shape, dtype=torch.int32)
         parallel_map(
-            lambda i: routing.neighbour_max(clouds[i], index[i], float(slope), result[i], winner[i]),
+            lambda i: routing.neighbour_max(
+                clouds[i], index[i], float(slope), result[i], winner[i]
+            ),
             range(len(clouds)),
         )
 

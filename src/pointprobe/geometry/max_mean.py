@@ -51,7 +51,12 @@ def max_mean_pool(x: Tensor, layer: Affine, slope: float) -> Tensor:
                     spread = empty(block.stop - first, size, width)
                     for cloud, rows in enumerate(spread, first):
                         routing.spread_max_mean(
-                            signs[cloud], winner[cloud, 0], to_max[cloud], to_mean[cloud], slope, rows
+                            signs[cloud],
+                            winner[cloud, 0],
+                            to_max[cloud],
+                            to_mean[cloud],
+                            slope,
+                            rows,
                         )
                     spread = spread.reshape(-1, width)
                     layer.backward(spread, out=to_clouds[block].reshape(len(spread), -1))

@@ -45,7 +45,9 @@ def pooled_mlp(x: Tensor, layers: Sequence[Affine]) -> Tensor:
     return differentiable(plain, tuned, x, *_weights(layers))
 
 
-def grouped_mlp(members: Tensor, centres: Tensor, balls: Tensor, layers: Sequence[Affine]) -> Tensor:
+def grouped_mlp(
+    members: Tensor, centres: Tensor, balls: Tensor, layers: Sequence[Affine]
+) -> Tensor:
     """``pooled_mlp`` of ``relu(members[j] - centres[i])`` over each ball ``i``.
 
     This is a set abstraction whose first layer has already been applied to the points
@@ -105,7 +107,11 @@ class _Pool:
     """The tuned MLP and maximum over rows that are sorted by ``group`` and made on demand."""
 
     def __init__(
-        self, rows: Callable[[slice | Array], Array], group: Array, count: int, layers: Sequence[Affine]
+        self,
+        rows: Callable[[slice | Array], Array],
+        group: Array,
+        count: int,
+        layers: Sequence[Affine],
     ) -> None:
         self.rows, self.hidden, self.last = rows, layers[:-1], layers[-1]
         self.best = filled(-np.inf, count, len(self.last.weight))

@@ -83,9 +83,7 @@ def spread_max_mean(
 
 
 @kernel
-def neighbour_max(
-    terms: Array, neighbours: Array, slope: float, out: Array, winner: Array
-) -> None:
+def neighbour_max(terms: Array, neighbours: Array, slope: float, out: Array, winner: Array) -> None:
     """``out[i] = leaky_relu(max_j a[j] + b[i])`` over neighbours; ``terms`` is [a, b] joined."""
     leak, width = splat(slope), out.shape[1]
     for point in range(len(out)):

@@ -126,7 +126,10 @@ def farthest(axes: Array, points: Array, out: Array) -> None:
         out[step], gaps[0, chosen] = chosen, -1
         top = splat(-1)
         for column in range(0, count, LANES):
-            gap, distance = load_whole(gaps, 0, column), _squared_distances(axes, column, points, chosen)
+            gap, distance = (
+                load_whole(gaps, 0, column),
+                _squared_distances(axes, column, points, chosen),
+            )
             gap = pick(gap, distance, distance, gap)
             store(gaps, 0, column, gap)
             top = maximum(gap, top)

@@ -1,0 +1,146 @@
+"""The networks as the field writes them: the baseline for timings, and the twin for tests.
+
+Channels-first 1×1 convolutions, batch-norm layers, and every edge or group tensor materialised.
+Each function runs the layers of one of our networks, so both forms have the same weights.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def _squared_distances(a, b):
+    return (a * a).sum(2, keepdim=True) - 2 * a @ b.mT + (b * b).sum(2)[:, None]
+
+
+def _take(x, index):
+    return x[torch.arange(len(x)).view(-1, *[1] * (index.ndim - 1)), index]
+
+
+def _head(net, x, dropout):
+    x = F.dropout(F.relu(net.bn1(net.fc1(x))), dropout, net.training)
+    return net.fc3(F.dropout(F.relu(net.bn2(net.fc2(x))), dropout, net.training))
+
+
+def _t_net(net, x):
+    for conv, norm in ((net.conv1, net.bn1), (net.conv2, net.bn2), (net.conv3, net.bn3)):
+        x = F.relu(norm(conv(x)))
+    x = F.relu(net.bn5(net.fc2(F.relu(net.bn4(net.fc1(x.max(2).values))))))
+    return net.fc3(x).view(-1, net.size, net.size) + torch.eye(net.size)
+
+
+def pointnet(net, points):
+    feat = net.feat
+    x = F.relu(feat.bn1(feat.conv1((points @ _t_net(feat.stn, points.mT)).mT)))
+    x = (x.mT @ _t_net(feat.fstn, x)).mT
+    x = feat.bn3(feat.conv3(F.relu(feat.bn2(feat.conv2(x)))))
+    return _head(net, x.max(2).values, 0.3)
+
+
+def _edges(x, graph_of, k):
+    """[B, 2C, N, k] from rows [B, N, C]."""
+    with torch.no_grad():
+        index = _squared_distances(graph_of, graph_of).topk(k, largest=False).indices
+    others = _take(x, index)
+    centres = x[:, :, None].expand_as(others)
+    return torch.cat([others - centres, centres], dim=3).permute(0, 3, 1, 2)
+
+
+def dgcnn(net, points):
+    x, outputs = points.mT, []
+    for block in (net.conv1, net.conv2, net.conv3, net.conv4):
+        rows = x.mT.contiguous()
+        x = F.leaky_relu(block(_edges(rows, rows, net.k)), 0.2).max(3).values
+        outputs.append(x)
+    x = F.leaky_relu(net.conv5(torch.cat(outputs, dim=1)), 0.2)
+    x = torch.cat([x.max(2).values, x.mean(2)], dim=1)
+    x = F.dropout(F.leaky_relu(net.bn6(net.linear1(x)), 0.2), 0.5, net.training)
+    x = F.dropout(F.leaky_relu(net.bn7(net.linear2(x)), 0.2), 0.5, net.training)
+    return net.linear3(x)
+
+
+def _shared(block, rows):
+    return F.relu(block(rows.flatten(0, -2))).unflatten(0, rows.shape[:-1])
+
+
+def ldgcnn(net, points):
+    latest = linked = points
+    for block in net.edges:
+        latest = _shared(block, _edges(linked, latest, net.k).permute(0, 2, 3, 1)).max(2).values
+        linked = torch.cat([linked, latest], dim=2)
+    x = _shared(net.embedding, linked).max(1).values
+    return net.head[2](_shared(net.head[1], _shared(net.head[0], x)))
+
+
+@torch.no_grad()
+def _farthest(points, count):
+    gaps, chosen = torch.full_like(points[..., 0], 1e10), [torch.zeros(len(points), dtype=int)]
+    for _ in range(count - 1):
+        gaps = gaps.minimum((points - _take(points, chosen[-1])[:, None]).square().sum(2))
+        chosen.append(gaps.argmax(1))
+    return torch.stack(chosen, dim=1)
+
+
+@torch.no_grad()
+def _ball(points, centres, scale):
+    size = points.shape[1]
+    index = torch.arange(size).repeat(*centres.shape[:2], 1)
+    index[_squared_distances(centres, points) > scale.radius**2] = size
+    index = index.sort(2).values[..., : scale.neighbours]
+    return torch.where(index == size, index[..., :1], index)
+
+
+def _group_mlp(convs, norms, groups):
+    x = groups.permute(0, 3, 2, 1)
+    for conv, norm in zip(convs, norms, strict=True):
+        x = F.relu(norm(conv(x)))
+    return x.max(2).values.mT
+
+
+def _set_abstraction(level, points, features, count):
+    centres = _take(points, _farthest(points, count))
+
+    def grouped(scale):
+        index = _ball(points, centres, scale)
+        return [_take(points, index) - centres[:, :, None], _take(features, index)]
+
+    if hasattr(level, "scale"):
+        groups = torch.cat(grouped(level.scale), dim=3)
+        return centres, _group_mlp(level.mlp_convs, level.mlp_bns, groups)
+    scales = zip(level.scales, level.conv_blocks, level.bn_blocks, strict=True)
+    outputs = [_group_mlp(c, n, torch.cat(grouped(s)[::-1], dim=3)) for s, c, n in scales]
+    return centres, torch.cat(outputs, dim=2)
+
+
+def pointnet2(net, points):
+    points, features = _set_abstraction(net.sa1, points, points[..., :0], 512)
+    points, features = _set_abstraction(net.sa2, points, features, 128)
+    whole = torch.cat([points, features], dim=2)[:, None]
+    return _head(net, _group_mlp(net.sa3.mlp_convs, net.sa3.mlp_bns, whole)[:, 0], 0.4)
+
+
+def autoencoder(net, points):
+    x = points.mT
+    for linear, norm in net.encoder:
+        x = F.relu(norm(F.conv1d(x, linear.weight[:, :, None])))
+    first, second, last = net.decoder
+    return last(F.relu(second(F.relu(first(x.max(2).values))))).view(len(points), -1, 3)
+
+
+FORMS = {
+    "pointnet": pointnet,
+    "pointnet2-ssg": pointnet2,
+    "pointnet2-msg": pointnet2,
+    "dgcnn": dgcnn,
+    "ldgcnn": ldgcnn,
+    "autoencoder": autoencoder,
+}
+
+
+class Textbook(nn.Module):
+    def __init__(self, architecture, network):
+        super().__init__()
+        self.form, self.network = FORMS[architecture], network
+
+    def forward(self, points):
+        return self.form(self.network, points)

@@ -1,0 +1,54 @@
+"""AdvPC (Hamdi et al. 2020)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from ..errors import InputError
+from ..models import load_model
+from ..models.autoencoder import AutoEncoder
+from ..models.borrowing import frozen
+from .base import Task
+from .budgets import Budget
+from .gradient import GradientAttack
+from .losses import View
+
+
+class AdvPC(GradientAttack):
+    """Fools the classifier on the cloud and on its reconstruction, which helps it transfer.
+
+    ``gamma`` is the reconstruction's share of the loss; 0 gives ``Adv3D``. ``autoencoder`` is a
+    bundled name, a weight file, or a module from [B, N, 3] to [B, M, 3].
+    """
+
+    name = "advpc"
+
+    gamma: float = Field(0.25, ge=0, le=1)
+    autoencoder: str | Path | Callable[..., Tensor] = "autoencoder"
+
+    def load_autoencoder(self, device: torch.device | None = None) -> Callable[[Tensor], Tensor]:
+        if callable(self.autoencoder):
+            return self.autoencoder
+        network = load_model(self.autoencoder)
+        if not isinstance(network, AutoEncoder):
+            raise InputError(f"{self.autoencoder} is not an auto-encoder")
+        return network.to(device)
+
+    def check(self, budgets: Sequence[Budget | None]) -> None:
+        super().check(budgets)
+        if self.gamma:
+            self.load_autoencoder()
+
+    @contextmanager
+    def views(self, task: Task) -> Iterator[list[View]]:
+        direct = View(lambda points: points, 1 - self.gamma)
+        if self.gamma == 0:
+            yield [direct]
+            return
+        autoencoder = self.load_autoencoder(task.points.device)
+        with frozen(autoencoder):
+            yield [direct, View(autoencoder, self.gamma, targeted=False)]

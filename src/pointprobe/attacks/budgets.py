@@ -1,0 +1,116 @@
+"""Hard limits on how far an attack may move a cloud."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import geometry
+from ..errors import InputError, look_up
+
+_ROUNDING = torch.finfo(torch.float32).eps
+
+
+@dataclass(frozen=True)
+class Budget(ABC):
+    """A ball of radius ``epsilon`` around each clean cloud. Tensors are [B, N, 3] or [B]."""
+
+    epsilon: float
+    name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.epsilon, Real) or not 0 <= self.epsilon < math.inf:
+            raise InputError(
+                f"a budget is a finite number from 0 up, unlike {self.name}={self.epsilon}"
+            )
+        object.__setattr__(self, "epsilon", float(self.epsilon))
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.epsilon:.12g}"
+
+    @staticmethod
+    @abstractmethod
+    def distance(a: Tensor, b: Tensor) -> Tensor: ...
+
+    @staticmethod
+    @abstractmethod
+    def project(offsets: Tensor, radius: Tensor) -> Tensor:
+        """The nearest offsets within each cloud's radius; those inside are returned to the bit."""
+
+    def noise(self, size: int, random: np.random.Generator) -> Tensor:
+        """Random offsets [size, 3] that use the whole budget."""
+        direction = torch.from_numpy(random.standard_normal((1, size, 3), np.float32))
+        return self.project(direction * 1e6 * self.epsilon, torch.tensor([self.epsilon]))[0]
+
+    def safe_radius(self, clean: Tensor) -> Tensor:
+        """A radius within which offsets are still in budget once added to ``clean`` in float32."""
+        rounding = _ROUNDING * (clean.abs() + self.epsilon)
+        slack = self.distance(rounding, torch.zeros_like(clean)) + 32 * _ROUNDING * self.epsilon
+        return (self.epsilon - slack).clamp(min=0)
+
+    def enforce(self, clean: Tensor, points: Tensor) -> Tensor:
+        """``points``, with any cloud that exceeds the budget pulled back inside it."""
+        outside = self.distance(points.double(), clean.double()) > self.epsilon
+        inside = clean + self.project(points - clean, self.safe_radius(clean))
+        return torch.where(outside[:, None, None], inside, points)
+
+
+class Linf(Budget):
+    """No coordinate changes by more than ``epsilon``."""
+
+    name = "linf"
+    distance = staticmethod(geometry.linf)
+
+    @staticmethod
+    def project(offsets: Tensor, radius: Tensor) -> Tensor:
+        return offsets.clamp(-radius[:, None, None], radius[:, None, None])
+
+    def noise(self, size: int, random: np.random.Generator) -> Tensor:
+        return torch.from_numpy(random.uniform(-self.epsilon, self.epsilon, (size, 3))).float()
+
+
+class L2(Budget):
+    """The Frobenius norm of the whole cloud's change is at most ``epsilon``."""
+
+    name = "l2"
+    distance = staticmethod(geometry.l2)
+
+    @staticmethod
+    def project(offsets: Tensor, radius: Tensor) -> Tensor:
+        return _shortened(offsets.flatten(1)[:, None], radius).view_as(offsets)
+
+
+class PointL2(Budget):
+    """No point moves further than ``epsilon``. Several papers call this "L∞" too."""
+
+    name = "point-l2"
+    distance = staticmethod(geometry.point_l2)
+
+    @staticmethod
+    def project(offsets: Tensor, radius: Tensor) -> Tensor:
+        return _shortened(offsets, radius)
+
+
+def _shortened(vectors: Tensor, radius: Tensor) -> Tensor:
+    # In float64: a float32 sum over a large cloud errs by more than the budget's slack.
+    length = torch.linalg.vector_norm(vectors, dim=2, keepdim=True, dtype=torch.float64)
+    scale = (radius[:, None, None] / length.clamp(min=1e-30)).clamp(max=1)
+    return vectors * scale.to(vectors.dtype)
+
+
+BUDGETS: dict[str, type[Budget]] = {"linf": Linf, "l2": L2, "point-l2": PointL2}
+
+
+def parse_budget(text: str) -> Budget:
+    """From the command line's form, such as ``linf=0.18``."""
+    name, _, value = text.partition("=")
+    try:
+        epsilon = float(value)
+    except ValueError:
+        raise InputError(f"a budget is written like linf=0.18, not {text!r}") from None
+    return look_up("budget", name.strip().lower(), BUDGETS)(epsilon)

@@ -1,0 +1,60 @@
+"""The settings of the optimisation loop. The papers' attacks are presets of them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from ..geometry import Clouds
+from .base import Attack, Proposal, Task
+from .budgets import Budget
+from .loop import Loop
+from .losses import View
+
+
+class GradientAttack(Attack):
+    """Adam on a margin loss, projected onto the budget after every step."""
+
+    steps: int = Field(200, ge=1)
+    rounds: int = Field(2, ge=1)  # Each starts afresh, close to the clean cloud.
+    learning_rate: float = Field(0.01, gt=0)
+    kappa: float = Field(30.0, ge=0)
+    keep: Literal["smallest", "strongest"] = "smallest"
+    # A soft constraint, which makes the budget optional and is what "smallest" then measures.
+    penalty: Literal["l2", "chamfer", "emd"] | None = None
+    penalty_weight: float | None = Field(None, gt=0)
+    # Between rounds, bisect each cloud's penalty weight, or the share of the budget that it gets.
+    bisect_penalty: bool = True
+    shrink_budget: bool = False
+    # Run every step of every round, even where that can no longer usefully change the result.
+    full_schedule: bool = False
+
+    @contextmanager
+    def views(self, task: Task) -> Iterator[list[View]]:
+        """The versions of a cloud that must fool the classifier. The first is the cloud itself."""
+        yield [View(lambda points: points, 1.0)]
+
+    def regulariser(self, points: Tensor) -> Tensor | None:
+        """A further loss [B] that does not involve the classifier."""
+        return None
+
+    @property
+    def needs_budget(self) -> bool:
+        return self.penalty is None or self.shrink_budget
+
+    def propose(self, task: Task, budget: Budget) -> Clouds:
+        return self.propose_all(task, [budget])[0].points
+
+    def propose_all(self, task: Task, budgets: Sequence[Any]) -> list[Proposal]:
+        """Budgets of one kind share a trajectory until it touches the smallest of them."""
+        families: dict[Any, list[Any]] = {}
+        for budget in dict.fromkeys(budgets):
+            families.setdefault(budget if self.shrink_budget else type(budget), []).append(budget)
+        proposals: dict[Any, Proposal] = {}
+        with self.views(task) as views:
+            for family in families.values():
+                family.sort(key=lambda budget: budget and budget.epsilon)
+                proposals.update(zip(family, Loop(self, task, views, family).run(), strict=True))
+        return [proposals[budget] for budget in budgets]

@@ -1,0 +1,25 @@
+"""The kNN attack (Tsai et al. 2020), in the form that the AdvPC paper compares with."""
+
+from typing import Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from .. import geometry
+from .gradient import GradientAttack
+
+
+class KNN(GradientAttack):
+    """Adds the Chamfer distance, and the mean squared distance to each point's neighbours."""
+
+    name = "knn"
+
+    kappa: float = Field(15.0, ge=0)
+    penalty: Literal["l2", "chamfer", "emd"] | None = "chamfer"
+    bisect_penalty: bool = False
+    neighbours: int = Field(10, ge=1)
+    neighbour_weight: float = Field(1000.0, ge=0)
+
+    def regulariser(self, points: Tensor) -> Tensor:
+        distances = geometry.neighbour_distances(points, self.neighbours)
+        return self.neighbour_weight * distances.square().mean(dim=(1, 2))

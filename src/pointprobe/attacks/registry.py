@@ -1,0 +1,20 @@
+"""The attacks, by name."""
+
+from ..errors import InputError, look_up
+from ..plugins import import_object, parse_arguments
+from .adv3d import Adv3D
+from .advpc import AdvPC
+from .base import Attack
+from .knn import KNN
+from .noise import Noise
+
+ATTACKS: dict[str, type[Attack]] = {attack.name: attack for attack in (AdvPC, Adv3D, KNN, Noise)}
+
+
+def parse_attack(text: str) -> Attack:
+    """From the command line's form: ``advpc``, ``advpc,gamma=0.5`` or ``mine.py:Class,steps=9``."""
+    name, *settings = text.split(",")
+    kind = import_object(name) if ":" in name else look_up("attack", name.strip(), ATTACKS)
+    if not (isinstance(kind, type) and issubclass(kind, Attack)):
+        raise InputError(f"{name} is not a subclass of pointprobe.attacks.Attack")
+    return kind(**parse_arguments(settings))

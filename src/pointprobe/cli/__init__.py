@@ -1,0 +1,43 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import os
+import sys
+
+import typer
+
+from ..errors import InputError, describe
+from . import attacking, inspecting, training
+
+app = typer.Typer(
+    help="Show how a 3D point-cloud classifier fails under attack.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(attacking.evaluate)
+app.command()(attacking.score)
+app.command()(attacking.export)
+app.command()(inspecting.classify)
+app.command()(training.train)
+app.command("list")(inspecting.list_available)
+
+
+def run(arguments: list[str]) -> int:
+    """Run a command, and return its exit status. Every failure is one line on standard error."""
+    try:
+        return app(arguments or ["--help"], prog_name="pointprobe", standalone_mode=False) or 0
+    except Exception as error:
+        if os.environ.get("POINTPROBE_TRACEBACK"):
+            raise
+        if hasattr(error, "format_message"):
+            message = error.format_message()
+        elif isinstance(error, InputError | OSError):
+            message = str(error)
+        else:
+            message = f"{describe(error)} (set POINTPROBE_TRACEBACK=1 to see where)"
+        print("error:", *message.split(), file=sys.stderr)
+        return getattr(error, "exit_code", 1)
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,121 @@
+"""`evaluate`, and the commands that reuse its clouds."""
+
+import sys
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from . import options
+from .options import ModelOptions, with_model_options
+
+SavedSet = Annotated[Path, Argument(help="A file from a run's clouds/ folder, or another tool's.")]
+
+
+@with_model_options
+def evaluate(
+    model_options: ModelOptions,
+    model: options.Model = "pointnet",
+    data: options.Data = "shapes",
+    attack: Annotated[
+        list[str] | None,
+        Option(
+            help="NAME or FILE.py:CLASS, then any ,SETTING=VALUE; repeats. "
+            "Default: 3d-adv,keep=strongest.",
+            show_default=False,
+        ),
+    ] = None,
+    budget: Annotated[
+        list[str] | None,
+        Option(help="linf=E, l2=E or point-l2=E; repeats. Default: linf=0.04.", show_default=False),
+    ] = None,
+    transfer: Annotated[
+        list[str] | None,
+        Option(help="Another model to try the clouds on; repeats.", show_default=False),
+    ] = None,
+    target: Annotated[
+        str | None,
+        Option(help="Aim at this class, or at 'random' or 'stored' ones.", show_default=False),
+    ] = None,
+    limit: Annotated[
+        int | None, Option(help="Attack a class-balanced sample of this size.", show_default=False)
+    ] = None,
+    seed: options.Seed = 0,
+    out: Annotated[
+        Path | None,
+        Option(help="A new folder. Default: one under pointprobe-runs/.", show_default=False),
+    ] = None,
+    split: Annotated[str, Option(help="test, validation or train.")] = "test",
+    points: options.Points = None,
+    up: options.Up = None,
+    labels: options.Labels = None,
+    classes: options.Classes = None,
+    check: Annotated[bool, Option(help="Stop if the set-up looks wrong.")] = True,
+) -> None:
+    """Attack a model, and write tables, the adversarial clouds and a report."""
+    from tqdm import tqdm
+
+    from .. import api
+    from ..data import load_data
+    from ..studies.evaluation import Observer
+
+    out = out or Path("pointprobe-runs", datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")[:-3])
+    attacks, budgets = api.plan(attack or [], budget or [], out)
+    victim = model_options.load(model, points)
+    points = victim.interface.points if points is None else points
+    clouds = load_data(
+        data, split, limit, points=points, up=up, labels=labels, classes=classes or [], seed=seed
+    )
+    with tqdm(
+        desc="attacking", unit="cloud", leave=False, disable=None, delay=0.5, smoothing=0
+    ) as bar:
+        report = api.evaluate(
+            victim,
+            clouds,
+            attacks=attacks,
+            budgets=budgets,
+            transfer=transfer or [],
+            target=target,
+            seed=seed,
+            out=out,
+            name=Path(model).name,
+            check=check,
+            observer=Observer(lambda note: bar.write(note, sys.stderr), bar.reset, bar.update),
+        )
+    print(f"{report}\n\nReport: {out / 'report.html'}")
+
+
+@with_model_options
+def score(
+    model_options: ModelOptions,
+    clouds: SavedSet,
+    model: Annotated[
+        list[str], Option(help=f"{options.MODEL_HELP} Repeats; model options go to the first.")
+    ],
+    out: Annotated[Path | None, Option(help="A new folder for tables and a report.")] = None,
+    up: options.Up = None,
+    labels: options.Labels = None,
+) -> None:
+    """Classify saved adversarial clouds with any model, without attacking again."""
+    from .. import api
+    from ..data import load_data
+    from ..studies.subjects import distinct
+
+    data = load_data(clouds, up=up, labels=labels, normalise=False)
+    models = [model_options.load(model[0], len(data.points[0])), *model[1:]]
+    names = distinct([Path(source).name for source in model])
+    report = api.score(data, dict(zip(names, models, strict=True)), out=out)
+    print(*report.notes, report, sep="\n")
+
+
+def export(
+    clouds: SavedSet,
+    out: Annotated[Path, Option(help="A new .npz or .h5 file, or a new folder for PLY files.")],
+) -> None:
+    """Write adversarial clouds in the axes and units of the data that they came from."""
+    from ..data import load_data, save_set
+
+    data = load_data(clouds, normalise=False)
+    save_set(data, out)
+    print(f"Wrote {len(data)} clouds to {out}")

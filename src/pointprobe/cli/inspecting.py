@@ -1,0 +1,55 @@
+"""`classify` and `list`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from . import options
+from .options import ModelOptions, with_model_options
+
+
+@with_model_options
+def classify(
+    model_options: ModelOptions,
+    files: Annotated[list[Path], Argument(help="Clouds or meshes.")],
+    model: options.Model = "dgcnn",
+    top: Annotated[int, Option(min=1, help="How many classes to show for each cloud.")] = 1,
+    points: options.Points = None,
+    up: options.Up = None,
+) -> None:
+    """Print a model's prediction for each cloud or mesh."""
+    from ..studies.classification import classify_files
+
+    classifier = model_options.load(model, points)
+    points = classifier.interface.points if points is None else points
+    table = classify_files(classifier, files, points=points, up=up, top=top)
+    print(table.to_string(index=False, float_format="{:.3f}".format))
+
+
+def list_available() -> None:
+    """Show the models, attacks, budgets and file formats."""
+    from ..attacks import ATTACKS
+    from ..attacks.budgets import BUDGETS
+    from ..data.formats import SUFFIXES
+    from ..models import ARCHITECTURES
+    from ..models.weights import BUNDLED, bundled_names, read_card
+
+    print("Models")
+    for name in dict.fromkeys([*ARCHITECTURES, *bundled_names()]):
+        card = read_card(BUNDLED / f"{name}.safetensors") if name in bundled_names() else None
+        tested = (
+            [f"{key} {value:.4g}" for key, value in card.metrics.items() if key.startswith("test")]
+            if card
+            else []
+        )
+        print(f"  {name:15}{'; '.join(tested) or 'no bundled weights: see `pointprobe train`'}")
+    print("Attacks")
+    for name, attack in ATTACKS.items():
+        print(f"  {name:15}{(attack.__doc__ or '').splitlines()[0].replace('``', '')}")
+        if settings := attack().settings():
+            print(f"{'':17}{','.join(f'{key}={value}' for key, value in settings.items())}")
+    print("Budgets")
+    for name, budget in BUDGETS.items():
+        print(f"  {name + '=E':15}{(budget.__doc__ or '').replace('``epsilon``', 'E')}")
+    print(f"Formats\n  {' '.join(SUFFIXES)}")

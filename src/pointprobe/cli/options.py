@@ -1,0 +1,110 @@
+"""The options that several commands share, and the model that they describe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from inspect import Signature, signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from ..models.adapter import Adapter
+
+
+def _text(help: str, metavar: str, *names: str) -> Any:
+    return Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+Data = Annotated[
+    str,
+    Option(
+        help="A file or folder of clouds, 'shapes' (synthetic) or 'modelnet40' (downloads 435 MB)."
+    ),
+]
+Points = Annotated[int | None, _text("Resample each cloud to this many points.", "N")]
+Up = Annotated[str | None, _text("The data's up axis, if not its format's usual one.", "x|y|z")]
+Labels = Annotated[Path | None, _text("A .npy file of labels, for clouds stored without.", "FILE")]
+Classes = Annotated[list[str] | None, _text("Keep only this class; repeats.", "NAME", "--class")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+
+MODEL_HELP = "A bundled name, a weight, TorchScript or torch.export file, or FILE.py:NAME."
+Model = Annotated[str, Option(help=MODEL_HELP)]
+Weights = Annotated[Path | None, _text("A checkpoint to load into the model.", "FILE")]
+Arguments = Annotated[
+    list[str] | None,
+    _text("An argument for the model's constructor; repeats.", "NAME=VALUE", "--arg"),
+]
+ModelUp = Annotated[str | None, _text("The up axis that the model was trained with.", "x|y|z")]
+Normalisation = Annotated[
+    str | None,
+    _text(
+        "How the model's training clouds were placed and scaled.", "sphere|centroid|cube|original"
+    ),
+]
+ClassNames = Annotated[
+    str | None, _text("The model's classes in order: a,b,c or a file with one a line.", "NAMES")
+]
+Layout = Annotated[
+    str | None, _text("The model's input, if the probe is wrong.", "bnc|bcn|pyg|pyg-data")
+]
+Normals = Annotated[
+    bool | None,
+    Option("--normals/--no-normals", help="Whether the model takes normals.", show_default=False),
+]
+Output = Annotated[
+    str | None, _text("What the model returns, if the probe is wrong.", "logits|probabilities")
+]
+OutputKey = Annotated[str | None, _text("Which item of a tuple or dict holds the scores.", "KEY")]
+BatchSize = Annotated[int | None, _text("The only batch size that the model accepts.", "N")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    weights: Weights = None
+    arguments: Arguments = None
+    model_up: ModelUp = None
+    normalisation: Normalisation = None
+    class_names: ClassNames = None
+    layout: Layout = None
+    normals: Normals = None
+    output: Output = None
+    output_key: OutputKey = None
+    batch_size: BatchSize = None
+
+    def load(self, source: str, points: int | None = None) -> "Adapter":
+        from ..data.layouts import read_lines
+        from ..models import adapt, load_model
+        from ..plugins import parse_arguments
+
+        names, key = self.class_names, self.output_key
+        listed = names and (names.split(",") if "," in names else read_lines(Path(names)))
+        interface = {
+            "probe_points": points,
+            "up": self.model_up,
+            "normalisation": self.normalisation,
+            "class_names": [name.strip() for name in listed] if listed else None,
+            "layout": self.layout,
+            "normals": self.normals,
+            "output": self.output,
+            "output_key": int(key) if key and key.isdigit() else key,
+            "batch_size": self.batch_size,
+        }
+        given: dict[str, Any] = {
+            name: value for name, value in interface.items() if value is not None
+        }
+        arguments = parse_arguments(self.arguments or [])
+        return adapt(load_model(source, weights=self.weights, arguments=arguments, **given))
+
+
+def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command every field of ``ModelOptions``, gathered into its first parameter."""
+    own, shared = (list(signature(f).parameters.values()) for f in (command, ModelOptions))
+
+    def gathered(**given: Any) -> None:
+        command(ModelOptions(**{option.name: given.pop(option.name) for option in shared}), **given)
+
+    gathered.__name__, gathered.__doc__ = command.__name__, command.__doc__
+    gathered.__annotations__ = {option.name: option.annotation for option in own[1:] + shared}
+    gathered.__signature__ = Signature(own[1:] + shared)  # type: ignore[attr-defined]
+    return gathered

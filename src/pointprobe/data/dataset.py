@@ -1,0 +1,110 @@
+"""A set of clouds, and the checks that any clouds and labels must pass."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..geometry import Clouds
+from .frames import Frame
+from .stored import MAX_POINTS
+
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Clouds in the common frame (z up, unit sphere), with ``labels`` indexing ``class_names``.
+
+    ``ids`` default to positions. Without ``class_names``, labels are the model's own numbers.
+    """
+
+    points: Clouds
+    labels: Tensor | None = None
+    ids: tuple[str, ...] = ()
+    class_names: tuple[str, ...] = ()
+    name: str = "data"
+    synthetic: bool = False
+    # How the clouds were converted, if they were read from files.
+    frame: Frame | None = None
+    targets: Tensor | None = None
+    # For an adversarial set: the clouds that were attacked, and by what.
+    clean: Clouds | None = None
+    provenance: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        check_clouds(self.points)
+        count, classes = len(self.points), len(self.class_names) or MAX_CLASSES
+        checked: dict[str, Any] = {
+            "ids": tuple(map(str, self.ids if len(self.ids) else range(count))),
+            "class_names": tuple(map(str, self.class_names)),
+        }
+        if len(checked["ids"]) != count:
+            raise InputError(f"there are {count} clouds but {len(self.ids)} ids")
+        for kind, values in (("label", self.labels), ("target", self.targets)):
+            if values is not None:
+                checked[f"{kind}s"] = checked_labels(values, count, classes, kind)
+        vars(self).update(checked)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r}, {len(self)} {'synthetic ' * self.synthetic}clouds)"
+
+    def select(self, positions: Any) -> "Dataset":
+        """The clouds at ``positions``: integers, a mask or a slice."""
+        index = np.arange(len(self))[positions]
+        fields = ("points", "labels", "ids", "frame", "targets", "clean")
+        return replace(self, **{field: take(getattr(self, field), index) for field in fields})
+
+    def digest(self) -> str:
+        """SHA-256 of the points and labels."""
+        digest = hashlib.sha256()
+        for tensor in [*self.points, *([] if self.labels is None else [self.labels])]:
+            digest.update(tensor.numpy(force=True).tobytes())
+        return digest.hexdigest()
+
+
+def take(values: Any, index: np.ndarray) -> Any:
+    """``values[index]`` for anything with one entry a cloud, or for None."""
+    if isinstance(values, list | tuple):
+        return [values[position] for position in index]
+    return None if values is None else values[index]
+
+
+def check_clouds(clouds: Clouds) -> None:
+    if len(clouds) == 0:
+        raise InputError("there are no clouds")
+    batches = [clouds] if isinstance(clouds, Tensor) else [cloud[None] for cloud in clouds]
+    for first, batch in enumerate(batches):
+        if not isinstance(batch, Tensor) or not batch.is_floating_point():
+            raise InputError("clouds must be floating-point torch tensors")
+        if batch.ndim != 3 or batch.shape[2] != 3 or not 0 < batch.shape[1] <= MAX_POINTS:
+            raise InputError(
+                f"cloud {first} has shape {list(batch.shape[1:])}; "
+                f"expected [N, 3] with N from 1 to {MAX_POINTS:,}"
+            )
+        broken = ~batch.detach().sum(dim=(1, 2), dtype=torch.float32).isfinite()
+        if broken.any():
+            raise InputError(f"cloud {first + int(broken.nonzero()[0])} contains NaN or infinity")
+
+
+def checked_labels(labels: Any, count: int, classes: int, kind: str = "label") -> Tensor:
+    """``labels`` as int64 [count] on the CPU, each of them a whole number below ``classes``."""
+    values = np.ravel(labels.numpy(force=True) if isinstance(labels, Tensor) else labels)
+    if values.dtype.kind not in "iuf":
+        raise InputError(f"{kind}s must be class numbers")
+    if len(values) != count:
+        raise InputError(f"there are {count} clouds but {len(values)} {kind}s")
+    wrong = np.flatnonzero((values < 0) | (values >= classes) | (values != values.round()))
+    if len(wrong):
+        raise InputError(
+            f"{kind} {values[wrong[0]]} of cloud {wrong[0]} is out of range: "
+            f"expected a whole number from 0 to {classes - 1}"
+        )
+    return torch.from_numpy(values.astype(np.int64))

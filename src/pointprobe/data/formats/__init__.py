@@ -1,0 +1,59 @@
+"""One file in, its clouds out."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from ...files import reading
+from ..stored import Stored, check_byte_count, check_point_count
+from . import arrays, meshes, scans, text
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+MESH_SUFFIXES = (".off", ".ply", ".obj", ".stl")
+
+_CLOUD_READERS: dict[str, Callable[[Path], np.ndarray]] = {
+    **dict.fromkeys((".xyz", ".pts", ".txt", ".csv", ".tsv"), text.read_text),
+    **dict.fromkeys((".las", ".laz"), scans.read_las),
+    ".pcd": scans.read_pcd,
+    ".bin": scans.read_kitti,
+}
+_SET_READERS: dict[str, Callable[[Path], Stored]] = {
+    **dict.fromkeys(HDF5_SUFFIXES, arrays.read_hdf5),
+    ".npz": arrays.read_npz,
+    ".npy": arrays.read_npy,
+}
+SUFFIXES = (*MESH_SUFFIXES, *_CLOUD_READERS, *_SET_READERS)
+
+
+def read_file(path: Path, mesh_points: int = 1024) -> Stored:
+    """The clouds in a file. A mesh gives ``mesh_points`` points of its surface."""
+    suffix = path.suffix.lower()
+    with reading(path):
+        if not path.is_file():
+            raise InputError("it is a folder" if path.is_dir() else "there is no such file")
+        if suffix not in SUFFIXES:
+            raise InputError(f"the known formats are {' '.join(SUFFIXES)}")
+        size = path.stat().st_size
+        if size == 0:
+            raise InputError("it is empty")
+        check_byte_count(size)
+        if suffix in _CLOUD_READERS:
+            stored = Stored(_CLOUD_READERS[suffix](path)[None], [path.stem])
+        else:
+            stored = _SET_READERS.get(suffix, partial(meshes.read_mesh, count=mesh_points))(path)
+        _check_points(stored)
+    return stored
+
+
+def _check_points(stored: Stored) -> None:
+    if len(stored.points) == 0 or min(map(len, stored.points)) == 0:
+        raise InputError("it holds no points")
+    check_point_count(max(map(len, stored.points)))
+    if isinstance(stored.points, np.ndarray) and np.isfinite(stored.points).all():
+        return
+    for index, cloud in enumerate(stored.points):
+        if not np.isfinite(cloud).all():
+            raise InputError(f"cloud {index} contains NaN or infinity")

@@ -1,0 +1,48 @@
+"""Scanners' formats: PCD, LAS and KITTI's .bin. Their libraries are imported on first use."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from ..stored import check_point_count
+
+
+def read_kitti(path: Path) -> np.ndarray:
+    if path.stat().st_size % 16:
+        raise InputError("a KITTI .bin file has four float32 values a point, and this does not")
+    return np.fromfile(path, "<f4").reshape(-1, 4)[:, :3]
+
+
+def read_las(path: Path) -> np.ndarray:
+    import laspy
+
+    with laspy.open(path) as file:
+        claimed = file.header.point_count
+        check_point_count(claimed)
+        return _whole(file.read().xyz, claimed)
+
+
+def read_pcd(path: Path) -> np.ndarray:
+    from pypcd4 import PointCloud
+
+    with path.open("rb") as file:
+        header = file.read(4096).decode("latin-1")
+    version, claimed = (
+        re.search(rf"^{key} +(\S+)", header, re.MULTILINE) for key in ("VERSION", "POINTS")
+    )
+    if version and version[1].lstrip("0") != ".7":
+        raise InputError(f"it is PCD version {version[1]}; save it as version .7")
+    if not claimed:
+        raise InputError("it has no PCD header")
+    check_point_count(int(claimed[1]))
+    points = _whole(PointCloud.from_path(path).numpy(("x", "y", "z")), int(claimed[1]))
+    # An organised cloud marks pixels without a return by NaN.
+    return points[~np.isnan(points).any(axis=1)] if np.isnan(points).any() else points
+
+
+def _whole(points: np.ndarray, claimed: int) -> np.ndarray:
+    if len(points) != claimed:
+        raise InputError(f"its header claims {claimed:,} points, but it holds {len(points):,}")
+    return points

@@ -1,0 +1,161 @@
+"""Which files make up a split of a data set, in each layout that users have."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import InputError
+from ..files import reading
+from .formats import HDF5_SUFFIXES, SUFFIXES
+
+_SCANOBJECTNN = (
+    "bag", "bin", "box", "cabinet", "chair", "desk", "display", "door",
+    "shelf", "table", "bed", "pillow", "sink", "sofa", "toilet",
+)  # fmt: skip
+_STRAY = re.compile(r"[.~]|__|(readme|licen[cs]e|notes?|metadata|filelist)\b", re.IGNORECASE)
+
+
+class EmptySplit(InputError):
+    """The data has no clouds in the split that was asked for."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: list[Path]
+    class_names: tuple[str, ...] | None = None
+    # One a file, where each file is one cloud. Otherwise the files hold their own.
+    labels: list[int] | None = None
+    up: str | None = None
+    # Whether the files are one split of several, and not all that there is.
+    is_split: bool = True
+    # In farthest-point order, so that the first points stand for the whole cloud.
+    ordered: bool = False
+
+
+def list_files(path: Path, split: str) -> Listing:
+    """The files of ``split`` ("train" or "test") at ``path``, a folder or a single file."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if path.is_file():
+        return _array_files([path], is_split=False)
+    if (path / "synsetoffset2category.txt").exists():
+        return _shapenet_part(path, split)
+    if (path / "modelnet40_shape_names.txt").exists():
+        return _resampled_modelnet(path, split)
+    folders, files = _entries(path)
+    archives = [file for file in files if file.suffix.lower() in (*HDF5_SUFFIXES, ".npz")]
+    if archives:
+        return _archive(path, archives, split)
+    if folders:
+        return _class_folders(path, split)
+    if not files:
+        raise InputError(f"{path} holds no point clouds")
+    return Listing(files, is_split=False)
+
+
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    """A folder's subfolders and point-cloud files, sorted, without strays such as .DS_Store."""
+    entries = sorted((e.name, e.is_dir()) for e in os.scandir(folder) if not _STRAY.match(e.name))
+    return (
+        [folder / name for name, is_folder in entries if is_folder],
+        [
+            folder / name
+            for name, is_folder in entries
+            if not is_folder and name.lower().endswith(SUFFIXES)
+        ],
+    )
+
+
+def read_lines(path: Path) -> list[str]:
+    with reading(path):
+        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+
+
+def _archive(folder: Path, files: list[Path], split: str) -> Listing:
+    is_split = any(re.search("train|test", file.stem.lower()) for file in files)
+    files = [file for file in files if split in file.stem.lower() or not is_split]
+    if not files:
+        raise EmptySplit(f"{folder} has no {split} files")
+    if len({file.stem.rstrip("0123456789") for file in files}) > 1:
+        raise InputError(f"{folder} holds several sets; name one file, such as {files[0]}")
+    return _array_files(sorted(files, key=lambda file: (len(file.stem), file.stem)), is_split)
+
+
+def _array_files(files: list[Path], is_split: bool) -> Listing:
+    folder, stem, names = files[0].parent, files[0].stem, None
+    if (folder / "shape_names.txt").exists():
+        names = tuple(read_lines(folder / "shape_names.txt"))
+    elif (folder / "all_object_categories.txt").exists():
+        names = tuple(line.split()[0] for line in read_lines(folder / "all_object_categories.txt"))
+    elif "objectdataset" in stem:
+        names = _SCANOBJECTNN
+    return Listing(files, names, is_split=is_split, ordered=stem.startswith("ply_data_"))
+
+
+def _labelled(classes: dict[str, list[Path]], **details: object) -> Listing:
+    files = [file for members in classes.values() for file in members]
+    labels = [label for label, members in enumerate(classes.values()) for _ in members]
+    return Listing(files, tuple(classes), labels, **details)  # type: ignore[arg-type]
+
+
+def _resampled_modelnet(folder: Path, split: str) -> Listing:
+    classes: dict[str, list[Path]] = {
+        n: [] for n in read_lines(folder / "modelnet40_shape_names.txt")
+    }
+    index = folder / f"modelnet40_{split}.txt"
+    for shape in read_lines(index):
+        with reading(index):
+            name = shape.rpartition("_")[0]
+            classes[name].append(folder / name / f"{shape}.txt")
+    return _labelled(classes, up="y", ordered=True)
+
+
+def _shapenet_part(folder: Path, split: str) -> Listing:
+    index = folder / "train_test_split" / f"shuffled_{split}_file_list.json"
+    with reading(index):
+        names = dict(
+            line.split()[::-1] for line in read_lines(folder / "synsetoffset2category.txt")
+        )
+        classes: dict[str, list[Path]] = {name: [] for name in names.values()}
+        for entry in sorted(json.loads(index.read_text())):
+            *_, synset, shape = entry.split("/")
+            bare = folder / synset / "points" / f"{shape}.pts"
+            classes[names[synset]].append(
+                bare if bare.exists() else folder / synset / f"{shape}.txt"
+            )
+    return _labelled(classes, up="y")
+
+
+def _class_folders(root: Path, split: str) -> Listing:
+    """``split/class/file``, ``class/split/file`` or ``class/file``."""
+
+    def splits(folder: Path) -> dict[str, Path]:
+        found = {child.name.lower(): child for child in _entries(folder)[0]}
+        return found if found.keys() & {"train", "test"} else {}
+
+    if top := splits(root):
+        # Every split's classes, so that the numbering is the same in each.
+        names = sorted({folder.name for part in top.values() for folder in _entries(part)[0]})
+        folders = {name: top.get(split, root / split) / name for name in names}
+        is_split = True
+    else:
+        nested = {folder: splits(folder) for folder in _entries(root)[0]}
+        is_split = any(nested.values())
+        for folder, parts in nested.items():
+            if is_split and not parts and _entries(folder)[1]:
+                raise InputError(f"{folder} has no train or test folder, unlike the other classes")
+        folders = {
+            folder.name: parts.get(split, folder / split) if is_split else folder
+            for folder, parts in nested.items()
+            if parts or _entries(folder)[1]
+        }
+    classes = {
+        name: _entries(folder)[1] if folder.is_dir() else [] for name, folder in folders.items()
+    }
+    if not any(classes.values()):
+        raise EmptySplit(
+            f"{root} has no {f'{split} ' * is_split}clouds in folders named after classes"
+        )
+    return _labelled(classes, is_split=is_split)

@@ -1,0 +1,28 @@
+"""Drawing points from surfaces and from larger clouds."""
+
+import numpy as np
+
+from ..errors import InputError
+
+
+def sample_surface(triangles: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """``count`` points [count, 3], uniform by area over ``triangles`` [T, 3, 3]."""
+    corner, edges = triangles[:, 0], triangles[:, 1:] - triangles[:, :1]
+    areas = np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1).cumsum()
+    if not 0 < areas[-1] < np.inf:
+        raise InputError("the mesh has no area, or a vertex that is not finite")
+    chosen = areas.searchsorted(random.random(count) * areas[-1], side="right")
+    weights = random.random((count, 2))
+    weights = np.where(weights.sum(axis=1, keepdims=True) > 1, 1 - weights, weights)
+    return corner[chosen] + np.einsum("nw,nwc->nc", weights, edges[chosen])
+
+
+def resample(cloud: np.ndarray, count: int) -> np.ndarray:
+    """Exactly ``count`` points in a fixed random order; a smaller cloud has some repeated.
+
+    A cloud of that size already is returned as it is.
+    """
+    if len(cloud) == count:
+        return cloud
+    chosen = np.random.default_rng(0).choice(len(cloud), min(count, len(cloud)), replace=False)
+    return cloud[np.resize(chosen, count)]

@@ -1,0 +1,28 @@
+"""Which clouds of a set to take. NumPy's legacy generator is used as its stream never changes."""
+
+import numpy as np
+
+# 400 of ModelNet40's 9,843 training clouds.
+_VALIDATION_SHARE = 400 / 9843
+
+
+def validation_mask(labels: np.ndarray) -> np.ndarray:
+    """A fixed 4% of a training set, taken from each class in proportion to its size."""
+    shuffled = np.random.RandomState(0).permutation(len(labels))
+    by_class = shuffled[labels[shuffled].argsort(kind="stable")]
+    count = round(len(labels) * _VALIDATION_SHARE)
+    mask = np.zeros(len(labels), bool)
+    mask[by_class[(2 * np.arange(count) + 1) * len(labels) // max(2 * count, 1)]] = True
+    return mask
+
+
+def balanced_sample(labels: np.ndarray, limit: int, seed: int) -> np.ndarray:
+    """Sorted positions of ``limit`` clouds, taken from each class in turn."""
+    random = np.random.RandomState(seed % 2**32)
+    shuffled = random.permutation(len(labels))
+    classes, codes = np.unique(labels[shuffled], return_inverse=True)
+    turn = np.empty(len(labels), int)
+    for code in range(len(classes)):
+        turn[codes == code] = np.arange((codes == code).sum())
+    order = np.lexsort((random.permutation(len(classes))[codes], turn))
+    return np.sort(shuffled[order[:limit]])

@@ -1,0 +1,7 @@
+"""Architectures, their weights, and the adapter for users' models."""
+
+from .loading import load_model
+from .probing import adapt
+from .registry import ARCHITECTURES
+
+__all__ = ["ARCHITECTURES", "adapt", "load_model"]

@@ -1,0 +1,79 @@
+"""Using the caller's models and random state, and leaving both as they were found."""
+
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+
+@contextmanager
+def frozen(model: Any) -> Iterator[None]:
+    """Put a model in eval mode with frozen parameters; for a function, the modules it calls."""
+    owner = getattr(model, "__self__", model)
+    with _frozen_module(owner) if isinstance(owner, nn.Module) else _frozen_callees():
+        yield
+
+
+@contextmanager
+def _frozen_callees() -> Iterator[None]:
+    thread, seen = threading.get_ident(), WeakSet[nn.Module]()
+
+    def freeze(module: nn.Module, _: Any) -> None:
+        if threading.get_ident() == thread and module not in seen:
+            seen.update(module.modules())
+            stack.enter_context(_frozen_module(module))
+
+    with ExitStack() as stack, register_module_forward_pre_hook(freeze):
+        yield
+
+
+@contextmanager
+def _frozen_module(owner: nn.Module) -> Iterator[None]:
+    modes = [(module, module.training) for module in owner.modules()]
+    trainable = [parameter for parameter in owner.parameters() if parameter.requires_grad]
+    try:
+        switch_mode(owner, False)
+        for parameter in trainable:
+            parameter.requires_grad_(False)
+        yield
+    finally:
+        switch_mode(owner, modes[0][1])
+        for module, training in modes:
+            module.training = training
+        for parameter in trainable:
+            parameter.requires_grad_(True)
+
+
+def switch_mode(module: nn.Module, training: bool) -> None:
+    with suppress(NotImplementedError):  # An exported program has its mode built in.
+        module.train(training)
+
+
+def reseed(seed: int) -> None:
+    """Seed every global generator that a model might draw from."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Run with seeded global generators, and restore them afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices=devices):
+            reseed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,150 @@
+"""Linear and batch-norm modules, as the single affine maps that `geometry` applies.
+
+In training, the statistics of a shared layer come from an evenly spaced sample of its input rows.
+Gradients flow through them as usual, and the layer itself still runs folded, on the kernels.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .. import geometry
+from ..geometry import Affine
+
+Linear = nn.Linear | nn.Conv1d | nn.Conv2d
+Norm = nn.BatchNorm1d | nn.BatchNorm2d
+
+SAMPLE_ROWS = 1024
+
+_folded: WeakKeyDictionary[nn.Module, tuple[Any, Affine]] = WeakKeyDictionary()
+
+
+class Layer(NamedTuple):
+    linear: Linear
+    norm: Norm | None = None
+
+    @classmethod
+    def of(cls, modules: Any) -> "Layer":
+        """From a linear module, or from one paired with its batch-norm."""
+        return cls(modules) if isinstance(modules, nn.Linear) else cls(*modules)
+
+    @property
+    def learns_statistics(self) -> bool:
+        return self.norm is not None and self.norm.training
+
+
+def block(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs))
+
+
+def sample_positions(count: int, like: Tensor) -> Tensor:
+    """Up to ``SAMPLE_ROWS`` positions, spread evenly over ``range(count)``."""
+    taken = min(count, SAMPLE_ROWS)
+    return torch.arange(taken, device=like.device) * count // taken
+
+
+def sample_rows(x: Tensor) -> Tensor:
+    rows = x.flatten(0, -2)
+    return rows.index_select(0, sample_positions(len(rows), x))
+
+
+def fold(layers: Sequence[Layer], draw: Callable[[], Tensor]) -> list[Affine]:
+    """One map for each layer of a ReLU network. In training, ``draw`` samples its input rows."""
+    sample = draw() if any(layer.learns_statistics for layer in layers) else None
+    maps: list[Affine] = []
+    for layer in layers:
+        if sample is not None and maps:
+            sample = geometry.dense(sample, maps[-1], 0)
+        if sample is not None and layer.learns_statistics:
+            maps.append(_fold(layer, *_observe(layer, sample)))
+        else:
+            maps.append(_fold_running(layer))
+    return maps
+
+
+def dense(x: Tensor, layer: Layer, slope: float = 0.0) -> Tensor:
+    """Linear, batch-norm and activation on the last axis."""
+    linear, norm = layer
+    if not (linear.training or layer.learns_statistics):
+        return geometry.dense(x, _fold_running(layer), slope)
+    y = F.linear(x, linear.weight.flatten(1), linear.bias)
+    return geometry.activate(y if norm is None else norm(y.flatten(0, -2)).view_as(y), slope)
+
+
+def pooled(x: Tensor, layers: Sequence[Layer]) -> Tensor:
+    """A shared MLP and the maximum over points, with no activation after the last layer."""
+    return geometry.pooled_mlp(x, fold(layers, lambda: sample_rows(x)))
+
+
+def head(x: Tensor, layers: Sequence[Layer], dropout: float = 0.0, slope: float = 0.0) -> Tensor:
+    """Dense layers, with activation and dropout after all but the last."""
+    for layer in layers[:-1]:
+        x = dense(x, layer, slope)
+        if dropout and layer.linear.training:
+            x = F.dropout(x, dropout)
+    return dense(x, layers[-1], slope=1)
+
+
+def edge_conv(x: Tensor, neighbours: Tensor, layer: Layer, slope: float) -> Tensor:
+    """``geometry.edge_conv`` with a layer on ``[x_j - x_i, x_i]``."""
+
+    def sample() -> Tensor:
+        _, size, k = neighbours.shape
+        centre = sample_positions(len(x) * size, x)
+        rank = torch.arange(len(centre), device=x.device) % k
+        other = neighbours.flatten(0, 1)[centre, rank] + centre // size * size
+        others, centres = x.flatten(0, 1).index_select(0, torch.cat([other, centre])).chunk(2)
+        return torch.cat([others - centres, centres], dim=1)
+
+    return geometry.edge_conv(x, neighbours, fold([layer], sample)[0], slope)
+
+
+def _observe(layer: Layer, sample: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of the linear layer's output, noted in the running statistics."""
+    linear, norm = layer
+    assert norm and norm.momentum and norm.running_mean is not None and norm.running_var is not None
+    weight, centre = linear.weight.flatten(1), sample.mean(dim=0)
+    centred = sample - centre
+    mean = F.linear(centre, weight, linear.bias)
+    if len(weight) > 2 * weight.shape[1]:  # A widening layer is cheaper through the covariance.
+        variance = (weight @ (centred.T @ centred) * weight).sum(dim=1).clamp(min=0) / len(sample)
+    else:
+        variance = geometry.dense(centred, Affine(weight)).square().mean(dim=0)
+    with torch.no_grad():
+        norm.running_mean.lerp_(mean, norm.momentum)
+        norm.running_var.lerp_(variance, norm.momentum)
+    return mean, variance
+
+
+def _fold(layer: Layer, mean: Tensor | None, variance: Tensor | None) -> Affine:
+    linear, norm = layer
+    weight = linear.weight.flatten(1)
+    if norm is None or mean is None or variance is None:
+        return Affine(weight, linear.bias)
+    scale = norm.weight * (variance + norm.eps).rsqrt()
+    offset = -mean if linear.bias is None else linear.bias - mean
+    return Affine(weight * scale[:, None], offset * scale + norm.bias)
+
+
+def _fold_running(layer: Layer) -> Affine:
+    """Fold with the running statistics. Frozen layers are folded and packed only once."""
+    linear, norm = layer
+    statistics = (None, None) if norm is None else (norm.running_mean, norm.running_var)
+    scaling = () if norm is None else (norm.weight, norm.bias)
+    tensors = [t for t in (linear.weight, linear.bias, *scaling, *statistics) if t is not None]
+    trained = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    if trained or not geometry.has_kernels(linear.weight):
+        return _fold(layer, *statistics)
+    # Contents, not version counters: those miss an edit made through `.data`.
+    stamp = (norm and norm.eps, geometry.checksums(tensors))
+    known = _folded.get(linear)
+    if known is None or known[0] != stamp:
+        with torch.inference_mode(False), torch.no_grad():
+            fresh = _fold(layer, *statistics)
+            known = stamp, Affine(fresh.weight.clone(), fresh.bias.clone())
+        _folded[linear] = known
+    return known[1]

@@ -1,0 +1,107 @@
+"""`load_model`: from a name, a file or the user's code to a module."""
+
+import inspect
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..errors import InputError, describe, unknown_name
+from ..plugins import import_object
+from .adapter import Model
+from .borrowing import seeded, switch_mode
+from .checkpoints import load_known_layout, load_state, read_state
+from .probing import adapt
+from .programs import fixed_sizes, load_program
+from .registry import ARCHITECTURES
+from .weights import BUNDLED, bundled_names, load_weights, read_card
+
+Source = str | PathLike[str]
+
+# What the repositories whose checkpoints we read train on.
+_FOREIGN_FRAME = {"up": "y", "normalisation": "centroid"}
+
+
+def load_model(
+    source: Source,
+    *,
+    weights: Source | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    **interface: Any,
+) -> nn.Module:
+    """A module in eval mode, from [B, N, 3] to logits (or to points, for an auto-encoder).
+
+    ``source`` is a bundled name; a weight file, checkpoint, TorchScript or ``torch.export`` file;
+    or code, as ``file.py:name`` or ``package.module:name``, which is called with ``arguments`` and
+    given ``weights``. Other keywords go to ``adapt``.
+    """
+    name, arguments = str(source), dict(arguments or {})
+    model: Model
+    if name in ARCHITECTURES and weights is not None:
+        model, defaults = _from_file(Path(weights), name, arguments)
+    elif name in bundled_names():
+        model, defaults = _from_file(BUNDLED / f"{name}.safetensors", None, arguments)
+    elif Path(name).is_file() and not name.endswith(".py"):
+        if weights is not None:
+            raise InputError(f"{name} holds its own weights, so it takes no others")
+        model, defaults = _from_file(Path(name), None, arguments)
+    elif ":" in name:
+        model, defaults = _from_code(name, weights, arguments), {}
+    else:
+        raise _unknown(name)
+    if getattr(model, "card", None) and not interface.keys() - {"probe_points"}:
+        assert isinstance(model, nn.Module)
+        return model
+    return adapt(model, **defaults | interface)
+
+
+def _from_file(path: Path, expected: str | None, arguments: dict[str, Any]) -> tuple[Model, dict]:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist")
+    if card := read_card(path):
+        if expected not in (None, card.architecture):
+            raise InputError(f"{path} holds a {card.architecture}, not a {expected}")
+        return load_weights(path, card, **arguments), {}
+    if (program := load_program(path)) is not None:
+        switch_mode(program, training=False)
+        return program, fixed_sizes(program)
+    return load_known_layout(path, expected, **arguments), _FOREIGN_FRAME
+
+
+def _from_code(reference: str, weights: Source | None, arguments: dict[str, Any]) -> Model:
+    with seeded(0):  # So that a model given no weights is at least the same each time.
+        model = import_object(reference)
+        if not isinstance(model, nn.Module) and (arguments or _builds_a_model(model)):
+            try:
+                model = model(**arguments)
+            except Exception as error:
+                raise InputError(f"building {reference} failed: {describe(error)}") from error
+    if isinstance(model, nn.Module):
+        switch_mode(model, training=False)
+        if weights is not None:
+            load_state(model, read_state(Path(weights)), Path(weights))
+    elif weights is not None:
+        raise InputError(f"{reference} gives no torch module to load {weights} into")
+    return model
+
+
+def _builds_a_model(found: Any) -> bool:
+    """A class or a function that needs no argument builds a model; any other function is one."""
+    try:
+        return inspect.isclass(found) or inspect.signature(found).bind() is not None
+    except (TypeError, ValueError):
+        return False
+
+
+def _unknown(name: str) -> InputError:
+    if name in ARCHITECTURES:
+        return InputError(
+            f"no weights are bundled for {name}; make some with `pointprobe train {name}`"
+        )
+    if name.endswith(".py"):
+        return InputError(f"name the class or function too: {name}:NAME")
+    if Path(name).suffix:
+        return InputError(f"{name} does not exist")
+    return unknown_name("model", name, bundled_names())

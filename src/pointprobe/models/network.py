@@ -1,0 +1,60 @@
+"""What every built-in architecture shares."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from .. import geometry
+from ..errors import InputError
+from ..geometry import Clouds
+
+if TYPE_CHECKING:
+    from .weights import Card
+
+# The density for which the papers chose their neighbourhoods.
+DESIGN_POINTS = 1024
+
+
+class Network(nn.Module):
+    """Maps a batch [B, N, 3], or a list of clouds [N, 3], to one result a cloud.
+
+    In eval mode on the CPU, a cloud's result is the same to the bit in any batch.
+    """
+
+    # How many points a worker takes through the network at once.
+    chunk_points: ClassVar[int] = 8192
+
+    # 6 for a network that takes normals after the coordinates.
+    channels = 3
+    card: "Card | None" = None
+
+    def compute(self, points: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def compute_with_penalty(self, points: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The result, and the architecture's own term of the training loss."""
+        return self.compute(points), 0.0
+
+    def forward(self, points: Clouds) -> Tensor:
+        return geometry.map_sizes(self._forward_batch, points)
+
+    def _forward_batch(self, points: Tensor) -> Tensor:
+        if points.ndim != 3 or points.shape[2] != self.channels or points.numel() == 0:
+            raise InputError(f"expected [B, N, {self.channels}] points, got {list(points.shape)}")
+        if not geometry.has_kernels(points):
+            return self.compute(points)
+        # The kernels' maxima skip NaN, which would pass for a prediction.
+        if not np.isfinite(points.numpy(force=True)).all():
+            raise InputError("the points contain NaN or infinity")
+        if any(m.training for m in self.modules()) or any(
+            p.requires_grad for p in self.parameters()
+        ):
+            return self.compute(points)
+        return geometry.map_chunks(self.compute, points, self.chunk_points)
+
+    def scaled(self, count: int, points: int) -> int:
+        """A number of neighbours or centres, reduced in proportion to train on sparser clouds."""
+        return (
+            max(count * min(points, DESIGN_POINTS) // DESIGN_POINTS, 2) if self.training else count
+        )

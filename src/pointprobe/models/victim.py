@@ -1,0 +1,107 @@
+"""A classifier bound to the clean clouds on which it is being tested."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from .. import geometry
+from ..data.frames import Frame, rotation_to_z
+from ..errors import InputError
+from ..geometry import Clouds
+from .adapter import Adapter, Model, Normalisation
+from .borrowing import frozen, reseed, seeded
+from .network import Network
+from .probing import adapt
+
+# Clouds that go through a built-in network in one call, in points.
+_VERDICT_POINTS = 65536
+
+
+class Victim:
+    """Logits and verdicts for versions of the clean clouds.
+
+    The move into the model's own normalisation is fixed from each clean cloud, so that nothing
+    is renormalised between attack and verdict.
+    """
+
+    def __init__(self, adapter: Adapter, clean: Clouds, frame: Frame | None = None) -> None:
+        self.adapter, self.clean, self.device = adapter, clean, adapter.device
+        self._placement = _placement(adapter.interface.normalisation, clean, frame)
+        # Whether a cloud's logits are the same to the bit in any batch and on any thread.
+        self.is_tuned = isinstance(adapter.model, Network) and geometry.has_kernels(
+            next(adapter.model.parameters())
+        )
+
+    def logits(self, points: Tensor, clouds: Tensor) -> Tensor:
+        """Logits [B, K] for ``points`` [B, N, 3], which derive from the clean ``clouds`` [B]."""
+        if self._placement is not None:
+            shift, scale = self._placement[clouds.cpu(), None].to(points).split([3, 1], dim=2)
+            points = points * scale + shift
+        return self.adapter(points)
+
+    @torch.no_grad()
+    def exact_logits(self, points: Clouds, draw: int = 0) -> Tensor:
+        """Each cloud's logits as if it were classified alone, in float32, on the CPU: [n, K]."""
+        results: dict[int, Tensor] = {}
+        with (
+            seeded(0),
+            geometry.low_precision(False),
+            torch.autocast(self.device.type, enabled=False),
+        ):
+            for group in geometry.indices_by_size(points):
+                size = max(_VERDICT_POINTS // len(points[group[0]]), 1) if self.is_tuned else 1
+                for clouds in torch.tensor(group).split(size):
+                    reseed(draw)  # A random model gets the same draws for every cloud.
+                    batch = (
+                        torch.stack([points[i] for i in clouds.tolist()]).float().to(self.device)
+                    )
+                    results.update(
+                        zip(clouds.tolist(), self.logits(batch, clouds).cpu(), strict=True)
+                    )
+        logits = torch.stack([results[index] for index in range(len(points))])
+        if logits.ndim != 2 or logits.shape[1] < 2:
+            raise InputError(
+                f"the model returns {list(logits.shape[1:])} a cloud, not class scores"
+            )
+        if logits.isnan().any():
+            cloud = int(logits.isnan().any(dim=1).nonzero()[0])
+            raise InputError(f"the model returns NaN for cloud {cloud}")
+        return logits
+
+    def classes(self) -> int:
+        return self.exact_logits(self.clean[:1]).shape[1]
+
+    def predict(self, points: Clouds) -> Tensor:
+        return self.exact_logits(points).argmax(dim=1)
+
+
+@contextmanager
+def borrowed(model: Model, clean: Clouds, frame: Frame | None = None) -> Iterator[Victim]:
+    """The model as a ``Victim``: in eval mode and frozen, until the block ends."""
+    adapter = adapt(model, probe_points=len(clean[0]))
+    if getattr(getattr(adapter.model, "card", None), "architecture", None) == "autoencoder":
+        raise InputError("an auto-encoder is not a classifier")
+    with frozen(adapter.model):
+        yield Victim(adapter, clean, frame)
+
+
+def _placement(normalisation: Normalisation, clean: Clouds, frame: Frame | None) -> Tensor | None:
+    """The shift and scale [n, 4] that take each cloud to where the model expects it."""
+    if normalisation == "sphere" or (normalisation == "original" and frame is None):
+        return None
+    if frame is not None and normalisation == "original":
+        shifts = torch.from_numpy(frame.centres @ rotation_to_z(frame.up))
+        return torch.cat([shifts, torch.from_numpy(frame.scales)[:, None]], dim=1)
+
+    def place(cloud: Tensor) -> Tensor:
+        if normalisation == "centroid":
+            centre = cloud.mean(dim=0)
+            extent = (cloud - centre).norm(dim=1).max()
+        else:
+            centre = (cloud.amin(dim=0) + cloud.amax(dim=0)) / 2
+            extent = (cloud - centre).abs().max()
+        return torch.cat([-centre, centre.new_ones(1)]) / extent.clamp(min=1e-12)
+
+    return torch.stack([place(cloud.detach().cpu()) for cloud in clean])

@@ -1,0 +1,1 @@
+"""Running attacks over models and data, and counting what happened."""

@@ -1,0 +1,92 @@
+"""How each architecture is trained: its loss, augmentation and schedule."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import geometry
+from ..data.frames import turned
+from ..models.network import Network
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are a classifier's."""
+
+    needs_labels: ClassVar[bool] = True
+
+    epochs: int
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.1
+    output_share: float | None = None
+    batch_size: int = 32
+    # Turning only some clouds makes the weights serve both frames in which ModelNet40 comes.
+    turned_share: float = 2 / 3
+    # Sparse clouds are cheap: up to these shares of training, a quarter and half of the points.
+    sparse_until: tuple[float, float] = (0.5, 0.85)
+
+    def point_share(self, progress: float) -> float:
+        quarter, half = self.sparse_until
+        return 0.25 if progress < quarter else 0.5 if progress < half else 1.0
+
+    def rate(self, progress: float) -> float:
+        """A short linear rise, then a linear fall to zero."""
+        return self.learning_rate * min(progress / 0.03, (1 - progress) / 0.97)
+
+    def loss(self, network: Network, points: Tensor, labels: Tensor, size: int) -> Tensor:
+        """The loss on a batch, of which the network sees ``size`` points a cloud."""
+        points = _subset(_some_turned(points, self.turned_share), size)
+        stretch = 1.25 ** _uniform(points, len(points), 1, 3)
+        points = points * stretch + 0.05 * _uniform(points, len(points), 1, 3)
+        logits, penalty = network.compute_with_penalty(points)
+        return F.cross_entropy(logits, labels, label_smoothing=0.2) + penalty
+
+    def score(self, outputs: Tensor, points: Tensor, labels: Tensor) -> tuple[str, Tensor]:
+        """The name of the measure of quality, and its value for each cloud."""
+        return "accuracy", (outputs.argmax(dim=1) == labels).double()
+
+
+@dataclass(frozen=True)
+class ReconstructionRecipe(Recipe):
+    needs_labels = False
+
+    def loss(self, network: Network, points: Tensor, labels: Tensor, size: int) -> Tensor:
+        points = _some_turned(points, self.turned_share)
+        return geometry.chamfer(network(_subset(points, size)), points).mean()
+
+    def score(self, outputs: Tensor, points: Tensor, labels: Tensor) -> tuple[str, Tensor]:
+        return "chamfer", geometry.chamfer(outputs, points).double()
+
+
+def _uniform(like: Tensor, *shape: int) -> Tensor:
+    return (2 * torch.rand(shape) - 1).to(like)
+
+
+def _some_turned(points: Tensor, share: float) -> Tensor:
+    chosen = torch.rand(len(points), 1, 1).to(points) < share
+    return torch.where(chosen, turned(points), points)
+
+
+def _subset(points: Tensor, size: int) -> Tensor:
+    return points[:, torch.randperm(points.shape[1])[:size]]
+
+
+RECIPES = {
+    "pointnet": Recipe(epochs=50),
+    "pointnet2-ssg": Recipe(epochs=30, sparse_until=(0.45, 0.9)),
+    "pointnet2-msg": Recipe(epochs=24, sparse_until=(0.5, 0.91)),
+    "dgcnn": Recipe(epochs=40),
+    "ldgcnn": Recipe(epochs=40),
+    "autoencoder": ReconstructionRecipe(
+        epochs=160,
+        learning_rate=4e-3,
+        weight_decay=0.02,
+        output_share=0.25,
+        batch_size=64,
+        turned_share=0.4,
+        sparse_until=(0, 0.7),
+    ),
+}

@@ -1,0 +1,157 @@
+"""The loop, on a linear model whose answers can be worked out."""
+
+import pytest
+import torch
+
+import pointprobe as pp
+from pointprobe.attacks import KNN, Adv3D, AdvPC
+from pointprobe.attacks.base import cloud_random
+
+SIZE = 16
+
+
+def linear(points):
+    """Class 0 while the mean x is below 0.105 and the mean y below 0.305."""
+    x, y, _ = points.mean(dim=1).unbind(1)
+    return 10 * torch.stack([0 * x, x - 0.105, y - 0.305], dim=1)
+
+
+def attack_one(attack, budget=None, label=0, **settings):
+    cloud = torch.randn(1, SIZE, 3, generator=torch.Generator().manual_seed(0)) / 4
+    cloud -= cloud.mean(dim=1, keepdim=True)
+    result = attack(linear, cloud, [label], budget=budget, **settings)
+    return result, (result.points - cloud)[0]
+
+
+def test_smallest_is_the_first_step_past_the_boundary():
+    result, moves = attack_one(Adv3D(), pp.Linf(0.5))
+    assert result.predictions.item() == 1
+    torch.testing.assert_close(moves, torch.tensor([0.11, 0, 0]).expand(SIZE, 3), atol=1e-4, rtol=0)
+
+
+def test_stopping_early_keeps_the_result_of_the_full_schedule():
+    early, _ = attack_one(Adv3D(rounds=1), pp.Linf(0.5))
+    full, _ = attack_one(Adv3D(rounds=1, full_schedule=True), pp.Linf(0.5))
+    assert torch.equal(early.points, full.points)
+    assert early.steps.item() < 20
+    assert full.steps.item() == 201
+
+
+def test_the_steps_are_those_of_torchs_adam_with_projection(shapes):
+    x, y = shapes.points[4:5], shapes.labels[4:5]
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 40), torch.nn.Tanh())
+    model[1].bias.data[y] += 0.5
+    start = cloud_random(0, 0, 0).normal(0, 1e-5, x.shape)
+    offsets = torch.tensor(start, dtype=torch.float32, requires_grad=True)
+    adam = torch.optim.Adam([offsets], lr=1e-3)
+    for _ in range(6):
+        logits = model(x + offsets)[0]
+        adam.zero_grad()
+        (logits[torch.arange(40) != 3].max() - logits[3]).backward()
+        adam.step()
+        offsets.data.clamp_(-0.004, 0.004)
+    attack = Adv3D(steps=6, rounds=1, learning_rate=1e-3, keep="strongest")
+    result = attack(model, x, y, budget=pp.Linf(0.004), target=3)
+    torch.testing.assert_close(result.points, x + offsets, atol=1e-6, rtol=0)
+
+
+def test_strongest_uses_the_whole_budget():
+    result, moves = attack_one(Adv3D(keep="strongest"), pp.L2(1.0))
+    assert result.success.item()
+    assert moves.norm().item() == pytest.approx(1, abs=1e-3)
+
+
+def test_strongest_stops_once_the_margin_is_met():
+    result, moves = attack_one(Adv3D(keep="strongest", kappa=1), pp.Linf(0.9))
+    assert moves[:, 0].mean().item() == pytest.approx(0.21, abs=1e-3)
+    assert result.steps.item() == 22
+
+
+def test_a_budget_short_of_the_boundary_fails_and_returns_the_clean_cloud():
+    result, moves = attack_one(Adv3D(), pp.Linf(0.1))
+    assert not result.success.item()
+    assert not moves.any()
+    assert result.steps.item() < 200
+
+
+def test_a_cloud_that_is_wrong_already_is_hardly_moved():
+    result, moves = attack_one(Adv3D(), pp.Linf(0.1), label=2)
+    assert result.success.item()
+    assert moves.abs().max() < 1e-4
+
+
+def test_a_targeted_attack_passes_the_nearer_class():
+    result, moves = attack_one(Adv3D(), pp.Linf(0.5), target=2)
+    assert (result.predictions.item(), result.success.item()) == (2, True)
+    assert moves[:, 1].mean().item() == pytest.approx(0.31, abs=1e-3)
+
+
+def test_a_wrong_class_that_is_not_the_target_is_no_success():
+    result, _ = attack_one(Adv3D(), pp.Linf(0.2), label=1, target=2)
+    assert (result.predictions.item(), result.success.item()) == (0, False)
+
+
+def test_a_shrinking_budget_closes_in_on_the_boundary():
+    coarse = {"learning_rate": 0.4, "steps": 3, "rounds": 9}
+    _, once = attack_one(Adv3D(**coarse), pp.Linf(0.4))
+    result, shrunk = attack_one(Adv3D(**coarse, shrink_budget=True), pp.Linf(0.4))
+    assert once.max().item() == pytest.approx(0.4, abs=1e-3)
+    assert result.success.item()
+    assert shrunk.max().item() == pytest.approx(0.105, abs=0.002)
+
+
+@pytest.mark.parametrize(("penalty", "weight"), [("l2", 10), ("chamfer", 100), ("emd", 40)])
+def test_bisection_lowers_a_penalty_that_is_too_heavy(penalty, weight):
+    soft = Adv3D(penalty=penalty, penalty_weight=weight, kappa=0, steps=80, rounds=6)
+    assert not attack_one(soft.changed(bisect_penalty=False))[0].success.item()
+    result, moves = attack_one(soft)
+    assert result.success.item()
+    assert moves[:, 0].mean().item() == pytest.approx(0.105, abs=0.01)
+
+
+def test_advpc_goes_on_until_the_reconstruction_is_fooled_too():
+    _, moves = attack_one(AdvPC(autoencoder=lambda points: points / 2), pp.Linf(0.5))
+    assert moves[:, 0].mean().item() == pytest.approx(0.215, abs=0.006)
+
+
+def test_fooling_the_classifier_alone_still_counts():
+    result, moves = attack_one(AdvPC(autoencoder=lambda points: points / 2), pp.Linf(0.15))
+    assert result.success.item()
+    assert moves[:, 0].mean().item() == pytest.approx(0.11, abs=1e-3)
+
+
+def test_advpc_without_its_term_is_3d_adv():
+    assert torch.equal(attack_one(AdvPC(gamma=0), pp.L2(1))[1], attack_one(Adv3D(), pp.L2(1))[1])
+
+
+def test_the_knn_term_on_a_line_of_three_points():
+    line = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [3, 0, 0]]])
+    assert KNN(neighbours=1, neighbour_weight=2).regulariser(line).item() == pytest.approx(4)
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        lambda points: linear(points.round()),
+        lambda points: linear(points.detach()),
+        lambda points: linear(points + (0 * points).sqrt()),
+    ],
+)
+def test_useless_gradients_are_not_reported_as_robustness(broken):
+    with pytest.raises(pp.InputError, match="gradient is zero or NaN"):
+        Adv3D()(broken, torch.zeros(1, SIZE, 3), [0], budget=pp.Linf(1))
+
+
+def test_probabilities_are_attacked_like_logits():
+    cloud = torch.zeros(1, SIZE, 3)
+    soft = Adv3D()(lambda points: linear(points).softmax(1), cloud, [0], budget=pp.Linf(1))
+    assert soft.points[..., 0].mean().item() == pytest.approx(0.11, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"gama": 1}, "did you mean 'gamma'"), ({"gamma": 2}, "gamma=2"), ({"keep": "x"}, "keep='x'")],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(pp.InputError, match=message):
+        AdvPC(**settings)

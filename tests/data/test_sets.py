@@ -1,0 +1,186 @@
+import json
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import pointprobe as pp
+from pointprobe.data.loading import load_splits
+
+# Tall along y, and normalised.
+TOWER = np.stack([np.zeros(2048), np.linspace(1, -1, 2048), np.zeros(2048)], axis=1)
+TOWER = TOWER[np.random.default_rng(0).permutation(2048)].astype(np.float32)
+UPRIGHT = torch.from_numpy(TOWER[:, [0, 2, 1]])
+
+
+def write_hdf5(path, points, labels, **attributes):
+    with h5py.File(path, "w") as file:
+        file["data"], file["label"] = points, np.array(labels, np.uint8)[:, None]
+        file.attrs.update(attributes)
+
+
+def write_text(path, points=TOWER[:50], **settings):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(path, points, **settings)
+
+
+def names(data):
+    return [data.class_names[label] for label in data.labels]
+
+
+def test_the_usual_archive_is_turned_upright_and_cut_to_its_first_points(tmp_path):
+    for name, label in (("test10", 2), ("test2", 1), ("train0", 0)):
+        write_hdf5(tmp_path / f"ply_data_{name}.h5", TOWER[None], [label])
+    (tmp_path / "shape_names.txt").write_bytes(b"a\r\nb\r\nc\r\n")
+    data = pp.load_data(tmp_path)
+    assert names(data) == ["b", "c"]
+    assert torch.equal(data.points[0], UPRIGHT[:1024])
+
+
+def test_a_file_that_states_its_up_axis_is_believed_unless_overruled(tmp_path):
+    write_hdf5(tmp_path / "a.h5", TOWER[None], [0], up="z")
+    assert torch.equal(pp.load_data(tmp_path / "a.h5").points[0], torch.from_numpy(TOWER))
+    assert torch.equal(pp.load_data(tmp_path / "a.h5", up="y").points[0], UPRIGHT)
+
+
+def test_scanobjectnn_has_its_names_and_its_variants_are_not_mixed(tmp_path):
+    for name in ("test_objectdataset", "test_objectdataset_augmentedrot_scale75"):
+        write_hdf5(tmp_path / f"{name}.h5", TOWER[None] * 3 + 1, [4])
+    data = pp.load_data(tmp_path / "test_objectdataset.h5")
+    assert names(data) == ["chair"]
+    torch.testing.assert_close(data.points[0], UPRIGHT)
+    with pytest.raises(pp.InputError, match="several sets"):
+        pp.load_data(tmp_path)
+
+
+def test_resampled_modelnet(tmp_path):
+    for shape in ("tv_stand_0001", "tv_stand_0002"):
+        write_text(tmp_path / "tv_stand" / f"{shape}.txt", np.tile(TOWER, 2), delimiter=",")
+    (tmp_path / "modelnet40_shape_names.txt").write_text("bed\ntv_stand\n")
+    (tmp_path / "modelnet40_test.txt").write_text("tv_stand_0002\n")
+    data = pp.load_data(tmp_path)
+    assert (data.ids, data.labels.tolist()) == (("tv_stand_0002",), [1])
+    assert torch.equal(data.points[0], UPRIGHT[:1024])
+
+
+@pytest.mark.parametrize("file", ["0437/abc.txt", "0437/points/abc.pts"])
+def test_shapenet_part(file, tmp_path):
+    write_text(tmp_path / file, TOWER)
+    (tmp_path / "synsetoffset2category.txt").write_text("Airplane\t0269\nTable\t0437\n")
+    (tmp_path / "train_test_split").mkdir()
+    listing = tmp_path / "train_test_split" / "shuffled_test_file_list.json"
+    listing.write_text(json.dumps(["shape_data/0437/abc"]))
+    data = pp.load_data(tmp_path)
+    assert names(data) == ["Table"]
+    assert torch.equal(data.points[0], UPRIGHT)
+
+
+@pytest.mark.parametrize("pattern", ["{name}/{split}/{split}.xyz", "{split}/{name}/{split}.XYZ"])
+def test_class_folders_ignore_strays_and_name_a_broken_file(pattern, tmp_path):
+    for name, split in (("bed", "train"), ("cup", "train"), ("cup", "test")):
+        path = tmp_path / pattern.format(name=name, split=split)
+        write_text(path)
+        for stray in (".DS_Store", "._a.xyz", "Thumbs.db", "README.txt"):
+            (path.parent / stray).write_text("junk")
+    test = pp.load_data(tmp_path)
+    assert (test.ids, test.labels.tolist(), test.class_names) == (("test",), [1], ("bed", "cup"))
+    assert names(pp.load_data(tmp_path, "train")) == ["bed", "cup"]
+    path.write_text("junk")
+    with pytest.raises(pp.InputError, match=f"cannot read {path}"):
+        pp.load_data(tmp_path)
+
+
+def test_unequal_clouds_stay_unequal_unless_resampled(tmp_path):
+    write_text(tmp_path / "a" / "1.xyz", TOWER[:50])
+    write_text(tmp_path / "b" / "1.xyz", TOWER[:90])
+    assert [len(cloud) for cloud in pp.load_data(tmp_path).points] == [50, 90]
+    resampled = pp.load_data(tmp_path, points=64).points
+    assert [len(cloud.unique(dim=0)) for cloud in resampled] == [50, 64]
+    assert "test" not in load_splits(tmp_path)  # These would be its training clouds.
+
+
+@pytest.fixture
+def sorted_set(tmp_path):
+    labels = np.repeat([0, 1, 2], [200, 47, 3])
+    np.savez(
+        tmp_path / "set.npz",
+        points=np.random.rand(250, 4, 3),
+        labels=labels,
+        class_names=list("abc"),
+    )
+    return tmp_path / "set.npz"
+
+
+def test_a_limit_is_balanced_and_seeded(sorted_set):
+    data = pp.load_data(sorted_set, limit=23)
+    assert data.labels.bincount().tolist() == [10, 10, 3]
+    assert data.ids == pp.load_data(sorted_set, limit=23).ids
+    assert data.ids != pp.load_data(sorted_set, limit=23, seed=1).ids
+    assert set(names(pp.load_data(sorted_set, classes=["B", "c"]))) == {"b", "c"}
+
+
+def test_validation_is_the_part_that_training_leaves_out_whatever_the_seed(sorted_set):
+    train, validation = (
+        pp.load_data(sorted_set, "train"),
+        pp.load_data(sorted_set, "validation", seed=5),
+    )
+    assert sorted(train.ids + validation.ids) == sorted(pp.load_data(sorted_set).ids)
+    assert validation.labels.bincount().tolist() == [8, 2]
+
+
+def test_npy_takes_its_labels_from_a_second_file(tmp_path):
+    np.save(tmp_path / "x.npy", np.random.rand(2, 5, 3))
+    np.save(tmp_path / "y.npy", [3, 1])
+    assert pp.load_data(tmp_path / "x.npy").labels is None
+    assert pp.load_data(tmp_path / "x.npy", labels=tmp_path / "y.npy").labels.tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("name", ["set.npz", "set.h5", "ply"])
+@pytest.mark.parametrize("sizes", [(30, 30), (30, 41)])
+def test_an_export_is_in_the_users_units_and_reads_back_unmoved(name, sizes, tmp_path):
+    originals = [np.random.rand(size, 3) * 80 + [665187, 5648349, 241] for size in sizes]
+    for folder, cloud in zip(("bed", "tv stand"), originals, strict=True):
+        write_text(tmp_path / "in" / folder / "é.xyz", cloud)
+    clean = pp.load_data(tmp_path / "in", up="y")
+    lifted = [cloud + torch.tensor([0, 0, 0.5]) for cloud in clean.points]
+    pp.save_set(replace(clean, points=lifted, clean=clean.points), tmp_path / name)
+
+    stored = pp.load_points(sorted((tmp_path / name).rglob("*.ply"))[0]) if name == "ply" else None
+    if stored is not None:
+        np.testing.assert_allclose(
+            stored, originals[0] + [0, 0.5 * clean.frame.scales[0], 0], atol=1e-4, rtol=0
+        )
+    back = pp.load_data(tmp_path / name, points=16)
+    assert (back.ids, back.labels.tolist()) == (("é", "é"), [0, 1])
+    torch.testing.assert_close(list(back.points), lifted, atol=1e-9, rtol=0)
+    np.testing.assert_allclose(back.frame.leave(clean.points)[1], originals[1], atol=1e-4, rtol=0)
+    with pytest.raises(pp.InputError, match="already exists"):
+        pp.save_set(clean, tmp_path / name)
+
+
+def test_a_set_from_a_later_format_is_refused(shapes, tmp_path):
+    pp.save_set(replace(shapes, provenance={"format_version": 2}), tmp_path / "set.npz")
+    with pytest.raises(pp.InputError, match="newer pointprobe"):
+        pp.load_data(tmp_path / "set.npz")
+
+
+def test_built_in_shapes_vary_by_seed_and_split_and_fill_the_sphere():
+    data = pp.load_data("shapes", limit=20)
+    assert data.synthetic
+    assert data.labels.unique().tolist() == [0, 2, 4, 5, 8, 22, 30, 33, 35, 37]
+    torch.testing.assert_close(data.points.norm(dim=2).amax(1), torch.ones(20))
+    assert torch.equal(pp.load_data("shapes", limit=3).points, data.points[:3])
+    for other in (pp.load_data("shapes", limit=20, seed=1), pp.load_data("shapes", "train", 20)):
+        assert not torch.equal(other.points, data.points)
+
+
+def test_modelnet40_is_read_exactly_and_split_as_documented(real_data):
+    splits = load_splits(real_data / "modelnet40")
+    assert [len(data) for data in splits.values()] == [9443, 400, 2468]
+    assert not set(splits["train"].ids) & set(splits["validation"].ids)
+    with h5py.File(real_data / "attack_set.h5") as file:
+        attack_set = pp.load_data(real_data / "attack_set.h5")
+        np.testing.assert_array_equal(attack_set.points, file["data"])
+    assert names(attack_set) == [name.rpartition("_")[0] for name in attack_set.ids]

@@ -1,0 +1,62 @@
+from itertools import permutations
+
+import pytest
+import torch
+
+from pointprobe import InputError
+from pointprobe import geometry as g
+
+A = torch.tensor([[[0.0, 0, 0], [1, 0, 0]]])
+B = torch.tensor([[[0.0, 3, 4], [1, 0, 2]]])
+DISTANCES = [g.l2, g.linf, g.point_l2, g.chamfer_one_way, g.chamfer, g.hausdorff, g.emd]
+
+
+@pytest.mark.parametrize(
+    ("distance", "expected"),
+    [
+        (g.l2, 29**0.5),
+        (g.linf, 4),
+        (g.point_l2, 5),
+        (g.chamfer_one_way, (5 + 4) / 2),
+        (g.chamfer, (5 + 4) / 2 + (25 + 4) / 2),
+        (g.hausdorff, 5),
+        (g.emd, (5 + 2) / 2),
+    ],
+)
+def test_values_worked_out_on_paper(distance, expected):
+    assert distance(A, B).item() == pytest.approx(expected)
+
+
+def test_emd_is_the_best_of_all_matchings():
+    a, b = torch.randn(2, 3, 6, 3)
+    costs = [(a - b[:, list(order)]).norm(dim=2).mean(1) for order in permutations(range(6))]
+    torch.testing.assert_close(g.emd(a, b), torch.stack(costs).amin(0))
+
+
+def test_emd_refuses_unequal_clouds():
+    with pytest.raises(InputError, match="equal size"):
+        g.emd(A, torch.zeros(1, 3, 3))
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_the_gradient_is_zero_at_zero_distance(distance):
+    clean = torch.randn(2, 30, 3)
+    points = clean.clone().requires_grad_()
+    distance(points, clean).sum().backward()
+    assert torch.equal(points.grad, torch.zeros_like(clean))
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_gradients_match_finite_differences(distance):
+    a, b = torch.randn(2, 2, 7, 3, dtype=torch.float64)
+    assert torch.autograd.gradcheck(distance, (a.requires_grad_(), b.requires_grad_()))
+
+
+def test_a_tiny_shift_far_from_the_origin_is_measured():
+    clean = torch.rand(1, 50, 3).mul(64).round() + 100
+    assert g.chamfer_one_way(clean + 2**-10, clean).item() == 3 * 2**-20
+
+
+def test_normals_of_a_sphere_point_outwards():
+    sphere = torch.nn.functional.normalize(torch.randn(1, 2000, 3), dim=2)
+    assert (g.estimate_normals(sphere) * sphere).sum(2).min() > 0.98
