@@ -27,7 +27,7 @@ class AdvPC(GradientAttack):
 
     name = "advpc"
 
-    gamma: float = Field(0.25, ge=0, le=1)
+    gamma: float = Field(default=0.25, ge=0, le=1)
     autoencoder: str | Path | Callable[..., Tensor] = "autoencoder"
 
     def load_autoencoder(self, device: torch.device | None = None) -> Callable[[Tensor], Tensor]:

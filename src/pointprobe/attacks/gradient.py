@@ -17,14 +17,14 @@ from .losses import View
 class GradientAttack(Attack):
     """Adam on a margin loss, projected onto the budget after every step."""
 
-    steps: int = Field(200, ge=1)
-    rounds: int = Field(2, ge=1)  # Each starts afresh, close to the clean cloud.
-    learning_rate: float = Field(0.01, gt=0)
-    kappa: float = Field(30.0, ge=0)
+    steps: int = Field(default=200, ge=1)
+    rounds: int = Field(default=2, ge=1)  # Each starts afresh, close to the clean cloud.
+    learning_rate: float = Field(default=0.01, gt=0)
+    kappa: float = Field(default=30.0, ge=0)
     keep: Literal["smallest", "strongest"] = "smallest"
     # A soft constraint, which makes the budget optional and is what "smallest" then measures.
     penalty: Literal["l2", "chamfer", "emd"] | None = None
-    penalty_weight: float | None = Field(None, gt=0)
+    penalty_weight: float | None = Field(default=None, gt=0)
     # Between rounds, bisect each cloud's penalty weight, or the share of the budget that it gets.
     bisect_penalty: bool = True
     shrink_budget: bool = False

@@ -14,11 +14,11 @@ class KNN(GradientAttack):
 
     name = "knn"
 
-    kappa: float = Field(15.0, ge=0)
+    kappa: float = Field(default=15.0, ge=0)
     penalty: Literal["l2", "chamfer", "emd"] | None = "chamfer"
     bisect_penalty: bool = False
-    neighbours: int = Field(10, ge=1)
-    neighbour_weight: float = Field(1000.0, ge=0)
+    neighbours: int = Field(default=10, ge=1)
+    neighbour_weight: float = Field(default=1000.0, ge=0)
 
     def regulariser(self, points: Tensor) -> Tensor:
         distances = geometry.neighbour_distances(points, self.neighbours)

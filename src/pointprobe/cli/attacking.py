@@ -3,7 +3,7 @@
 import sys
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -103,7 +103,7 @@ def score(
     from ..studies.subjects import distinct
 
     data = load_data(clouds, up=up, labels=labels, normalise=False)
-    models = [model_options.load(model[0], len(data.points[0])), *model[1:]]
+    models: list[Any] = [model_options.load(model[0], len(data.points[0])), *model[1:]]
     names = distinct([Path(source).name for source in model])
     report = api.score(data, dict(zip(names, models, strict=True)), out=out)
     print(*report.notes, report, sep="\n")

@@ -10,13 +10,14 @@ from .dense import activate, deactivate
 from .dispatch import Array, Pullback, as_array, differentiable, empty, filled
 from .kernels import products, routing
 from .kernels.simd import LANES
-from .workers import parallel_map, shares
+from .workers import parallel_map, spans
 
 _BLOCK_ROWS = 1024
 
 
 def max_mean_pool(x: Tensor, layer: Affine, slope: float) -> Tensor:
     """Maximum and mean over points of ``activate(layer(x))``, joined: [B, N, C] -> [B, 2 out]."""
+    slope = float(slope)
 
     def plain(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         features = activate(F.linear(x, weight, bias), slope)
@@ -35,36 +36,37 @@ def max_mean_pool(x: Tensor, layer: Affine, slope: float) -> Tensor:
             products.linear_max_sum(*operands, slope, pooled[cloud], winner[cloud], signs[cloud])
 
         parallel_map(forward, range(count))
+        np.maximum(pooled[:, 0], np.float32(slope) * pooled[:, 0], out=pooled[:, 0])
         pooled[:, 1] /= size
 
         def pullback(gradient: Array) -> list[Array | None]:
             gradient = gradient.reshape(count, 2, width)
-            to_max = deactivate(gradient[:, 0].copy(), pooled[:, 0].copy(), slope)
+            to_max = deactivate(gradient[:, 0].copy(), pooled[:, 0].copy(), slope)[:, None]
             to_mean = gradient[:, 1:] / np.float32(size)
-            to_clouds = empty(*clouds.shape)
+            to_clouds, weight = empty(*clouds.shape), as_array(layer.weight)
+            place = np.arange(size, dtype=np.int32)
 
-            def backward(share: slice) -> list[Array | None]:
-                totals: list[list[Array | None]] = []
-                step = max(_BLOCK_ROWS // size, 1)
-                for first in range(share.start, share.stop, step):
-                    block = slice(first, min(first + step, share.stop))
-                    spread = empty(block.stop - first, size, width)
-                    for cloud, rows in enumerate(spread, first):
-                        routing.spread_max_mean(
-                            signs[cloud],
-                            winner[cloud, 0],
-                            to_max[cloud],
-                            to_mean[cloud],
-                            slope,
-                            rows,
-                        )
-                    spread = spread.reshape(-1, width)
-                    layer.backward(spread, out=to_clouds[block].reshape(len(spread), -1))
-                    found = layer.gradients(clouds[block].reshape(len(spread), -1), spread)
-                    totals = [add_up([*totals, found])]
-                return totals[0]
+            def to_points(i: int) -> None:
+                for rows in spans(size, _BLOCK_ROWS):
+                    work = empty(routing.TABLE_ROWS + rows.stop - rows.start, LANES)
+                    routing.unmean(
+                        signs[i, rows], to_mean[i], slope, weight, work, to_clouds[i, rows]
+                    )
+                routing.unpool(winner[i], place, to_max[i], weight, to_clouds[i], False)
 
-            return [to_clouds, *add_up(parallel_map(backward, shares(count)))]
+            def to_layer(block: slice) -> list[Array | None]:
+                spread = empty(block.stop - block.start, size, width)
+                for i, rows in enumerate(spread, block.start):
+                    routing.spread_mean(signs[i], to_mean[i], slope, rows)
+                    rows[winner[i, 0], np.arange(width)] += to_max[i, 0]
+                return layer.gradients(
+                    clouds[block].reshape(-1, x.shape[2]), spread.reshape(-1, width)
+                )
+
+            parallel_map(to_points, range(count))
+            if not layer.trainable:
+                return [to_clouds, None, None]
+            return [to_clouds, *add_up(parallel_map(to_layer, spans(count, _BLOCK_ROWS // size)))]
 
         return pooled.reshape(count, -1), pullback
 

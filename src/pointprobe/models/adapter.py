@@ -24,9 +24,9 @@ class Interface(Settings):
     layout: Layout | None = None
     normals: bool | None = None
     # How many points it needs a cloud. Files are resampled to this; None leaves them as they are.
-    points: int | None = Field(None, ge=1)
+    points: int | None = Field(default=None, ge=1)
     # The only batch size that the model accepts, as after `torch.export`; 0 for any.
-    batch_size: int | None = Field(None, ge=0)
+    batch_size: int | None = Field(default=None, ge=0)
     # Which item of a tuple or dict holds the class scores.
     output_key: int | str | None = None
     output: Literal["logits", "probabilities"] | None = None

@@ -34,7 +34,8 @@ def fixed_sizes(program: nn.Module) -> dict[str, int]:
         return {}
     first = next(node for node in program.graph.nodes if node.op == "placeholder")
     batch, *rest = first.meta["val"].shape
-    sizes = {"points": size for size in rest if isinstance(size, int) and size not in (3, 6)}
+    counts = [size for size in rest if isinstance(size, int) and size not in (3, 6)]
+    sizes = {"points": counts[0]} if counts else {}
     return sizes | ({"batch_size": batch} if isinstance(batch, int) and len(rest) == 2 else {})
 
 

@@ -1,7 +1,7 @@
 """Checks of the set-up before a long run, so that a broken one is not reported as robustness."""
 
 from collections.abc import Iterator
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -83,14 +83,14 @@ def _wrong_frame(subject: Subject, data: Dataset) -> str | None:
     labels, adapter = subject.labels[chosen], subject.victim.adapter
     before = int((subject.clean_predictions[chosen] == labels).sum())
 
-    def right(change: dict[str, str]) -> int:
+    def right(change: dict[str, Any]) -> int:
         try:
             victim = Victim(adapt(adapter, **change), clean, sample.frame)
             return int((victim.predict(clean) == labels).sum())
         except Exception:  # The model cannot take this form, so it is not the cause.
             return 0
 
-    change: dict[str, str] = {}
+    change: dict[str, Any] = {}
     best = before
     layouts = ("bnc", "bcn") if not isinstance(adapter.model, Network) else ()
     for setting, values in (

@@ -161,7 +161,7 @@ def _settings(victim: dict[str, Any], data: Dataset, seed: int) -> dict[str, Any
 def _prepared(data: Dataset, model: Named, target: Any, seed: int, notes: list[str]) -> Dataset:
     """The data with labels, and with the targets asked for; clouds of their target's class go."""
     if data.labels is None:
-        notes.append(f"Having no labels, the data is model-labelled by {model[0]}, when clean.")
+        notes.append(f"The data has no labels, so it is model-labelled by {model[0]}.")
         with subject(*model, data) as labeller:
             data = replace(data, labels=labeller.labels, class_names=labeller.class_names)
     if target is None:
@@ -172,7 +172,7 @@ def _prepared(data: Dataset, model: Named, target: Any, seed: int, notes: list[s
             data = replace(data, targets=_targets(target, source, seed))
     if data.targets is None:
         raise InputError(f"{data.name} stores no targets")
-    other = (data.targets != data.labels).numpy()
+    other = np.asarray(data.targets != data.labels)
     if not other.any():
         raise InputError("every cloud already belongs to its target class")
     if not other.all():

@@ -76,8 +76,8 @@ def _subset(points: Tensor, size: int) -> Tensor:
 
 RECIPES = {
     "pointnet": Recipe(epochs=50),
-    "pointnet2-ssg": Recipe(epochs=30, sparse_until=(0.45, 0.9)),
-    "pointnet2-msg": Recipe(epochs=24, sparse_until=(0.5, 0.91)),
+    "pointnet2-ssg": Recipe(epochs=24, sparse_until=(0.5, 0.9)),
+    "pointnet2-msg": Recipe(epochs=17, sparse_until=(0.55, 0.92)),
     "dgcnn": Recipe(epochs=40),
     "ldgcnn": Recipe(epochs=40),
     "autoencoder": ReconstructionRecipe(

@@ -6,6 +6,7 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def _parse(path: Path, kind: str, claims: dict[str, int]) -> tuple[np.ndarray, n
     parts = list(scene.geometry.values())
     if not parts:
         raise InputError("it holds no points")
-    whole = parts[0] if len(parts) == 1 else trimesh.util.concatenate(parts)
+    whole: Any = parts[0] if len(parts) == 1 else trimesh.util.concatenate(parts)
     vertices, faces = np.asarray(whole.vertices), np.asarray(getattr(whole, "faces", []))
     if len(vertices) < claims.get("vertex", 0) * (not len(faces)) or len(faces) < claims.get(
         "face", 0

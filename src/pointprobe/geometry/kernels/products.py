@@ -115,15 +115,20 @@ def linear_max(
                 tile = _tile(rows, first, panel, load(bias, 0, column), paired)
                 last = min(first + TILE, len(rows)) - 1
                 if group[first] == group[last]:
-                    top, index = tile[0], splat_index(first)
-                    for offset in range(1, TILE):
-                        index = pick(tile[offset], top, splat_index(first + offset), index)
-                        top = maximum(tile[offset], top)
-                    _raise(best, winner, group[first], column, top, index)
+                    _raise(best, winner, group[first], column, *_tile_max(tile, first))
                 else:
                     for offset in range(TILE):
                         row = min(first + offset, last)
                         _raise(best, winner, group[row], column, tile[offset], splat_index(row))
+
+
+@inlined
+def _tile_max(tile: Any, first: int) -> Any:
+    top, index = tile[0], splat_index(first)
+    for offset in range(1, TILE):
+        index = pick(tile[offset], top, splat_index(first + offset), index)
+        top = maximum(tile[offset], top)
+    return top, index
 
 
 @inlined
@@ -144,7 +149,8 @@ def linear_max_sum(
     winner: Array,
     signs: Array,
 ) -> None:
-    """Pool ``leaky_relu(rows @ panels + bias)`` into ``pooled`` [2, width]: maximum, then sum.
+    """Pool ``rows @ panels + bias`` into ``pooled`` [2, width]: its maximum, then its sum after
+    a leaky ReLU.
 
     ``signs`` [rows, strips] gets one bit a channel, set where the activation is positive.
     """
@@ -154,10 +160,10 @@ def linear_max_sum(
             panel, column, total = panels[strip], strip * LANES, zero
             for first in range(block, min(block + BLOCK, len(rows)), TILE):
                 tile = _tile(rows, first, panel, load(bias, 0, column), paired)
-                for row in range(first, min(first + TILE, len(rows))):
-                    value = tile[row - first]
-                    signs[row, strip] = above(value, zero)
-                    value = maximum(value * leak, value)
-                    total = total + value
-                    _raise(pooled, winner, 0, column, value, splat_index(row))
+                for offset in range(TILE):
+                    if first + offset < len(rows):
+                        value = tile[offset]
+                        signs[first + offset, strip] = above(value, zero)
+                        total = total + maximum(value * leak, value)
+                _raise(pooled, winner, 0, column, *_tile_max(tile, first))
             store(pooled, 1, column, load(pooled, 1, column) + total)

@@ -7,6 +7,7 @@ from .simd import (
     broadcast,
     kernel,
     load,
+    load_whole,
     maximum,
     multiply_add,
     pick,
@@ -17,6 +18,9 @@ from .simd import (
 )
 
 Array = np.ndarray
+# As many tables of 16 strips as fit in the first-level cache, and in one word of sign bits.
+_TABLES = min(8, LANES // 4)
+TABLE_ROWS = 16 * _TABLES
 
 
 @kernel
@@ -68,18 +72,47 @@ def unpool(
 
 
 @kernel
-def spread_max_mean(
-    signs: Array, winner: Array, to_max: Array, to_mean: Array, slope: float, out: Array
-) -> None:
-    """Give each row ``to_mean`` [1, width], times ``slope`` where its sign bit is clear, and
-    each channel's winner ``to_max`` as well."""
+def spread_mean(signs: Array, gradient: Array, slope: float, out: Array) -> None:
+    """Give each row ``gradient`` [1, width], times ``slope`` where its sign bit is clear."""
     leak = splat(slope)
     for row in range(len(out)):
         for strip in range(signs.shape[1]):
-            value = load(to_mean, 0, strip * LANES)
+            value = load(gradient, 0, strip * LANES)
             store(out, row, strip * LANES, pick_bits(signs[row, strip], value, value * leak))
-    for channel in range(len(winner)):
-        out[winner[channel], channel] += to_max[channel]
+
+
+@kernel
+def unmean(
+    signs: Array, gradient: Array, slope: float, weight: Array, work: Array, out: Array
+) -> None:
+    """``out = spread_mean(signs, gradient, slope) @ weight``, in a third of the time.
+
+    Four channels can contribute only 16 different sums, so those are tabulated and looked up by
+    the sign bits (the "four Russians" method). ``work`` is [TABLE_ROWS + len(out), LANES].
+    """
+    channels, zero = len(weight), splat(0)
+    for column in range(0, out.shape[1], LANES):
+        for row in range(len(out)):
+            store(work, TABLE_ROWS + row, 0, zero)
+        for first in range(0, channels, 4 * _TABLES):
+            for table in range(_TABLES):
+                store(work, 16 * table, 0, zero)
+                for bit in range(4):
+                    channel, term = first + 4 * table + bit, zero
+                    if channel < channels:
+                        term = broadcast(gradient, 0, channel) * load(weight, channel, column)
+                    for entry in range(16 * table, 16 * table + (1 << bit)):
+                        known = load_whole(work, entry, 0)
+                        store(work, entry + (1 << bit), 0, known + term)
+                        store(work, entry, 0, multiply_add(splat(slope), term, known))
+            for row in range(len(out)):
+                bits = np.int64(signs[row, first // LANES]) >> first % LANES
+                total = load_whole(work, TABLE_ROWS + row, 0)
+                for table in range(_TABLES):
+                    total = total + load_whole(work, 16 * table + (bits >> 4 * table & 15), 0)
+                store(work, TABLE_ROWS + row, 0, total)
+        for row in range(len(out)):
+            store(out, row, column, load_whole(work, TABLE_ROWS + row, 0))
 
 
 @kernel

@@ -9,10 +9,8 @@ import numpy as np
 
 from .simd import (
     LANES,
-    above,
     at_least,
     broadcast,
-    count_bits,
     inlined,
     kernel,
     largest,
@@ -40,11 +38,12 @@ def _without_lowest(bits: Any) -> Any:
 
 
 @inlined
-def _count_above(values: Array, count: int, item: int) -> int:
-    level, total = broadcast(values, 0, item), 0
-    for column in range(0, count, LANES):
-        total += count_bits(above(load_whole(values, 0, column), level))
-    return total
+def _ranks(values: Array, count: int, column: int) -> Any:
+    """For a strip of ``values`` [1, count], how many of them are larger than each."""
+    strip, ranks, one = load_whole(values, 0, column), splat(0), splat(1)
+    for item in range(count):
+        ranks = pick(broadcast(values, 0, item), strip, ranks + one, ranks)
+    return ranks
 
 
 @kernel
@@ -57,20 +56,21 @@ def top_k(scores: Array, out: Array) -> None:
     width, k = scores.shape[1], out.shape[1]
     buckets = min(_round_up(2 * k, LANES), width)
     maxima = np.empty((1, buckets), np.float32)
-    values, columns = np.empty((1, width + LANES), np.float32), np.empty(width, np.int64)
-    taken, lowest = np.empty(k + 1, np.int64), splat(-np.inf)
+    values, columns = np.empty((1, width), np.float32), np.empty(width, np.int64)
+    ranks, ranked = np.empty_like(values), np.empty(k + 1, np.int64)
+    taken, lowest = np.empty_like(ranked), splat(-np.inf)
     for row in range(len(scores)):
         for bucket in range(0, buckets, LANES):
             top = lowest
             for column in range(bucket, width, buckets):
                 top = maximum(load_whole(scores, row, column), top)
             store(maxima, 0, bucket, top)
-        bound = np.float32(np.inf)
-        for bucket in range(buckets):
-            within = _count_above(maxima, buckets, bucket) < k
-            bound = min(bound, maxima[0, bucket] if within else np.float32(np.inf))
+        top = lowest  # The negated bound.
+        for bucket in range(0, buckets, LANES):
+            negated = splat(0) - load_whole(maxima, 0, bucket)
+            top = maximum(pick(splat(k), _ranks(maxima, buckets, bucket), negated, lowest), top)
 
-        count, level = 0, splat(max(bound, np.finfo(np.float32).min))
+        count, level = 0, splat(-min(largest(top), np.finfo(np.float32).max))
         for column in range(0, width, LANES):
             bits = at_least(load_whole(scores, row, column), level)
             while bits:
@@ -79,16 +79,17 @@ def top_k(scores: Array, out: Array) -> None:
                 bits = _without_lowest(bits)
         for item in range(count):
             values[0, item] = scores[row, np.uintp(columns[item])]
-        store(values, 0, count, lowest)
+        for column in range(0, count, LANES):
+            store(ranks, 0, column, _ranks(values, count, column))
 
+        for rank in range(k + 1):
+            ranked[rank] = taken[rank] = 0
+        for item in range(count):  # Place k collects the rest, which saves a branch.
+            rank = min(np.int64(ranks[0, item]), k)
+            ranked[min(rank + taken[rank], k)] = columns[item]
+            taken[rank] += 1
         for rank in range(k):
-            out[row, rank] = taken[rank] = 0
-        for item in range(count):
-            rank = _count_above(values, count, item)
-            if rank < k:
-                tied, taken[rank] = taken[rank], taken[rank] + 1
-                if rank + tied < k:
-                    out[row, rank + tied] = columns[item]
+            out[row, rank] = ranked[rank]
 
 
 @inlined

@@ -227,11 +227,6 @@ def largest(builder: Any, strip: Any) -> Any:
 
 
 @_operation(types.int64, types.uint64)
-def count_bits(builder: Any, bits: Any) -> Any:
-    return builder.ctpop(bits)
-
-
-@_operation(types.int64, types.uint64)
 def lowest_bit(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(0))
 
