@@ -58,6 +58,17 @@ def test_an_interrupted_run_resumes_to_the_same_weights(data, tmp_path):
         train("whole")
 
 
+def test_training_can_go_on_from_earlier_weights(data, tmp_path):
+    tuned = pp.train("pointnet", data, tmp_path / "a.safetensors", start="pointnet", epochs=1)
+    earlier = pp.load_model("pointnet")
+    assert (
+        torch.cosine_similarity(tuned.fc1.weight.flatten(), earlier.fc1.weight.flatten(), 0) > 0.99
+    )
+    assert tuned.card.command.startswith(f"{earlier.card.command} && ")
+    with pytest.raises(pp.InputError, match="not a dgcnn"):
+        pp.train("dgcnn", data, tmp_path / "b.safetensors", start="pointnet")
+
+
 @pytest.mark.parametrize("shape", [(40, 90), (90, 40)])
 def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
     matrix = torch.randn(shape)

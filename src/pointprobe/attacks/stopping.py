@@ -26,9 +26,11 @@ class Observation(NamedTuple):
 
 
 def is_better(attack: "GradientAttack", searches: Searches, seen: Observation) -> Tensor:
-    lower = (seen.rank == searches.kept_rank) & (seen.score < searches.kept_score * (1 - _TIE))
-    if attack.keep == "smallest":  # The smallest failure is the clean cloud.
-        lower &= seen.rank > 0
+    if attack.keep == "strongest":
+        lower = seen.score < searches.kept_score
+    else:  # The smallest failure is the clean cloud.
+        lower = (seen.score < searches.kept_score * (1 - _TIE)) & (seen.rank > 0)
+    lower &= seen.rank == searches.kept_rank
     return (seen.rank > searches.kept_rank) | lower
 
 

@@ -13,6 +13,10 @@ def train(
     data: options.Data,
     out: Annotated[Path, Option(help="A new .safetensors file.")],
     epochs: Annotated[int | None, Option(help="Default: the recipe's.", show_default=False)] = None,
+    start: Annotated[
+        str | None,
+        Option(help="Go on from these weights: a bundled name or a file.", show_default=False),
+    ] = None,
     seed: options.Seed = 0,
     limit: Annotated[
         int | None, Option(help="Use at most this many clouds of each split.", show_default=False)
@@ -51,6 +55,7 @@ def train(
             validation=splits.get("validation"),
             test=splits.get("test"),
             epochs=epochs,
+            start=start,
             seed=seed,
             progress=progress,
         )

@@ -14,6 +14,7 @@ from ..data import Dataset, modelnet
 from ..data.frames import turned
 from ..errors import InputError, check_whole, look_up
 from ..files import atomic, check_unused, check_writable
+from ..models import load_model
 from ..models.network import DESIGN_POINTS, Network
 from ..models.weights import Card, build, halved, load_weights, save_weights
 from .optimiser import optimisers
@@ -31,6 +32,7 @@ def train(
     validation: Dataset | None = None,
     test: Dataset | None = None,
     epochs: int | None = None,
+    start: Path | str | None = None,
     seed: int = 0,
     progress: Progress = lambda *_: None,
 ) -> Network:
@@ -38,6 +40,7 @@ def train(
 
     The same call resumes an interrupted run, and ends with the weights of an uninterrupted one.
     The last epoch's weights are kept: ``validation`` and ``test`` are only measured.
+    ``start`` is a bundled name or a weight file to go on from, for another cycle of the schedule.
     """
     out = Path(out)
     recipe = plan(architecture, out, epochs)
@@ -46,11 +49,29 @@ def train(
         raise InputError("training needs at least two clouds")
     names = data.class_names or tuple(map(str, range(int(_labels(data, recipe).max()) + 1)))
 
+    command = (
+        f"pointprobe train {architecture} --data {data.name} "
+        f"--epochs {recipe.epochs} --seed {seed} --out {out.name}"
+    )
     checkpoint = out.with_suffix(".checkpoint")
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
         network = build(architecture, len(names))
-        settings = {"architecture": architecture, "seed": seed, "data": data.digest()}
+        if start is not None:
+            earlier = load_model(start)
+            card = getattr(earlier, "card", None)
+            if (
+                card is None
+                or card.architecture != architecture
+                or (recipe.needs_labels and card.class_names != names)
+            ):
+                raise InputError(f"{start} is not a {architecture} for the classes of {data.name}")
+            network.load_state_dict(earlier.state_dict())
+            recipe, command = (
+                recipe.continued(),
+                f"{card.command} && {command} --start {Path(start).name}",
+            )
+        settings = {"seed": seed, "command": command, "data": data.digest()}
         _fit(network, recipe, data, validation, checkpoint, settings | asdict(recipe), progress)
 
     network.load_state_dict(halved(network))
@@ -64,8 +85,7 @@ def train(
         architecture=architecture,
         class_names=names,
         points=_size(data),
-        command=f"pointprobe train {architecture} --data {data.name} "
-        f"--epochs {recipe.epochs} --seed {seed} --out {out.name}",
+        command=command,
         data=f"{data.name}: {len(data)} {'synthetic ' * data.synthetic}training clouds",
         data_licence=modelnet.LICENCE
         if data.class_names == modelnet.CLASS_NAMES and not data.synthetic

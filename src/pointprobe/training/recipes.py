@@ -1,6 +1,6 @@
 """How each architecture is trained: its loss, augmentation and schedule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
@@ -27,6 +27,11 @@ class Recipe:
     turned_share: float = 2 / 3
     # Sparse clouds are cheap: up to these shares of training, a quarter and half of the points.
     sparse_until: tuple[float, float] = (0.5, 0.85)
+
+    def continued(self) -> "Recipe":
+        """For weights that are trained already: half the rate, and no sparsest stage."""
+        denser = (0, self.sparse_until[1] - 0.1)
+        return replace(self, learning_rate=self.learning_rate / 2, sparse_until=denser)
 
     def point_share(self, progress: float) -> float:
         quarter, half = self.sparse_until
