@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import attacks, geometry
+    from . import attacks, defenses, geometry
     from .api import evaluate, score
     from .attacks import L2, Linf, PointL2
     from .data import Dataset, load_data, load_points, save_set
+    from .defenses import load_defense
     from .errors import InputError
     from .models import adapt, load_model
     from .reporting import Report
@@ -22,9 +23,11 @@ __all__ = [
     "Report",
     "adapt",
     "attacks",
+    "defenses",
     "evaluate",
     "geometry",
     "load_data",
+    "load_defense",
     "load_model",
     "load_points",
     "save_set",
@@ -33,11 +36,11 @@ __all__ = [
 ]
 
 # Cheapest to import first. Nothing is imported until it is used, so that `--help` is instant.
-_HOMES = ("errors", "data", "models", "attacks", "training", "api")
+_HOMES = ("errors", "data", "models", "defenses", "attacks", "training", "api")
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("attacks", "geometry"):
+    if name in ("attacks", "defenses", "geometry"):
         return import_module(f".{name}", __name__)
     if name in __all__:
         for home in _HOMES:

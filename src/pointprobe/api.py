@@ -1,6 +1,6 @@
 """The jobs that the command line offers, as functions that take names or objects alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,16 @@ from .attacks import Adv3D, Attack, Budget, Linf
 from .attacks.budgets import parse_budget
 from .attacks.registry import parse_attack
 from .data import Dataset, load_data
+from .defenses import Defense, load_defense
 from .errors import InputError, check_whole
 from .files import check_unused, check_writable
 from .models.network import DESIGN_POINTS
 from .reporting import Report
-from .studies.evaluation import Evaluation, Named, Observer, run_attacks, score_set
-from .studies.subjects import ModelLike, distinct, resolved
+from .studies.evaluation import Evaluation, Observer, run_attacks, score_set
+from .studies.subjects import ModelLike, Named, distinct, resolved
 
 DataLike = Dataset | str | PathLike[str]
+DefenseLike = str | Callable[..., Any]
 Folder = str | PathLike[str] | None
 
 DEFAULT_ATTACK = Adv3D(keep="strongest")
@@ -30,6 +32,7 @@ def evaluate(
     attacks: Sequence[Attack | str] = (),
     budgets: Sequence[Budget | str] = (),
     transfer: Sequence[ModelLike] | Mapping[str, ModelLike] = (),
+    defenses: Sequence[DefenseLike] = (),
     target: Any = None,
     seed: int = 0,
     out: Folder = None,
@@ -39,12 +42,14 @@ def evaluate(
 ) -> Report:
     """Run every attack at every budget on ``model``, and try the clouds on the ``transfer`` models.
 
+    Each defence gets oblivious rows, from those clouds, and adaptive rows, from attacks through it.
     ``target`` is a class name or number, one number a cloud, "random" or "stored". ``out`` is a
     new folder for the results, and ``name`` is what they call the model. Without ``check``, a
     set-up that looks wrong is reported as a doubt instead of stopping the run.
     """
     check_whole("seed", seed, 0)
     chosen, limits = plan(attacks, budgets, out)
+    guards = _defenses(defenses)
 
     size = len(data.points[0]) if isinstance(data, Dataset) else DESIGN_POINTS
     found, adapter = resolved(model, size)
@@ -56,6 +61,7 @@ def evaluate(
         data,
         chosen,
         limits,
+        guards,
         target=target,
         seed=seed,
         check=check,
@@ -65,7 +71,11 @@ def evaluate(
 
 
 def score(
-    data: DataLike, models: Sequence[ModelLike] | Mapping[str, ModelLike], *, out: Folder = None
+    data: DataLike,
+    models: Sequence[ModelLike] | Mapping[str, ModelLike],
+    *,
+    defenses: Sequence[DefenseLike] = (),
+    out: Folder = None,
 ) -> Report:
     """Classify a saved adversarial set with each model, moving and resampling nothing."""
     _check_out(out)
@@ -73,7 +83,7 @@ def score(
         data = load_data(data, normalise=False)
     if not (named := _named([], models, len(data.points[0]))):
         raise InputError("name at least one model to score the clouds on")
-    return _report(score_set(named, data), out)
+    return _report(score_set(named, data, _defenses(defenses)), out)
 
 
 def plan(attacks: Any, budgets: Any, out: Folder) -> tuple[list[Attack], list[Any]]:
@@ -107,6 +117,12 @@ def _named(first: list[Named], others: Any, points: int) -> list[Named]:
         models = first + [resolved(model, points) for model in _listed(others)]
     names = distinct([name for name, _ in models])
     return [(name, adapter) for name, (_, adapter) in zip(names, models, strict=True)]
+
+
+def _defenses(sources: Any) -> dict[str, Defense]:
+    sources = _listed(sources)
+    names = [s if isinstance(s, str) else getattr(s, "__name__", type(s).__name__) for s in sources]
+    return dict(zip(distinct(["none", *names])[1:], map(load_defense, sources), strict=True))
 
 
 def _check_out(out: Folder) -> None:

@@ -1,10 +1,34 @@
-"""The base of every object that holds settings only."""
+"""Checked settings, with one-line errors."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
 
 from .errors import InputError, look_up
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+def _one_line(owner: str, error: ValidationError) -> InputError:
+    first = error.errors()[0]
+    setting = f"{first['loc'][0]}={first['input']!r}: " if first["loc"] else ""
+    return InputError(f"{owner}: {setting}{first['msg'].lower()}")
+
+
+def checked_arguments(constructor: F) -> F:
+    """The checks of ``Settings``, for the constructor of a class that cannot be one."""
+    validated = validate_call(constructor)
+
+    @wraps(constructor)
+    def checked(self: Any, **settings: Any) -> None:
+        try:
+            validated(self, **settings)
+        except ValidationError as error:
+            raise _one_line(type(self).__name__, error) from None
+
+    return cast(F, checked)
 
 
 class Settings(BaseModel):
@@ -19,9 +43,7 @@ class Settings(BaseModel):
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            first = error.errors()[0]
-            setting = f"{first['loc'][0]}={first['input']!r}: " if first["loc"] else ""
-            raise InputError(f"{owner}: {setting}{first['msg'].lower()}") from None
+            raise _one_line(owner, error) from None
 
     def changed(self, **settings: Any) -> Any:
         """A copy with other values, checked like the original's."""

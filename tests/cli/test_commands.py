@@ -54,6 +54,24 @@ def test_a_users_attack_plugs_in_with_its_settings(command, tmp_path):
     assert (row["attack"], row["mean_linf"]) == ("Lift,by=0.01", pytest.approx(0.01, rel=1e-3))
 
 
+def test_a_users_defence_plugs_in_with_its_settings(command, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "class Head:\n"
+        "    def __init__(self, n):\n"
+        "        self.n = n\n"
+        "    def __call__(self, points):\n"
+        "        return points[:, : self.n]\n"
+    )
+    arguments = ["--limit", 2, "--attack", "3d-adv,steps=2", "--defense", "mine.py:Head,n=300"]
+    status, out, _ = command("evaluate", *arguments, "--out", "run")
+    assert status == 0
+    assert "behind mine.py:Head,n=300 (oblivious)" in out
+    assert "behind mine.py:Head,n=300 (adaptive)" in out
+    adaptive = pp.load_data(sorted((tmp_path / "run" / "clouds").iterdir())[1])
+    moves = (adaptive.points - adaptive.clean).abs()
+    assert moves[:, 300:].max() < 1e-3 < moves[:, :300].max()
+
+
 def test_classify_resamples_and_normalises(command):
     triangles = mesh("airplane", np.random.default_rng(0))[..., [0, 2, 1]] * 900 + 5000
     trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles)).export("plane.STL", "stl")
@@ -93,6 +111,8 @@ def test_list_shows_every_attack(command):
         ("evaluate --model ldgcnn", "pointprobe train ldgcnn"),
         ("evaluate --model label.npz", "cannot read label.npz"),
         ("evaluate --model no.py:Net", "no.py does not exist"),
+        ("evaluate --defense sore", "did you mean 'sor'"),
+        ("evaluate --defense srs,drop=2", "drop=2"),
         ("evaluate --transfer pointnot", "unknown model"),
         ("evaluate --target unicorn", "no class named 'unicorn'"),
         ("evaluate --limit 0", "limit"),

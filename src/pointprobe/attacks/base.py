@@ -140,6 +140,10 @@ class Attack(Settings):
             task.advance(len(task.points))
         return proposals
 
+    def adaptive(self) -> "Attack | None":
+        """The form to run through a defence, or None if that would change nothing."""
+        return self
+
     @property
     def needs_budget(self) -> bool:
         return True

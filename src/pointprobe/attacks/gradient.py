@@ -40,6 +40,10 @@ class GradientAttack(Attack):
         """A further loss [B] that does not involve the classifier."""
         return None
 
+    def adaptive(self) -> Attack:
+        # The smallest iterate only just fools the attacker's own draw of a random defence.
+        return self.changed(keep="strongest")
+
     @property
     def needs_budget(self) -> bool:
         return self.penalty is None or self.shrink_budget

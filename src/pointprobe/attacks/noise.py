@@ -16,6 +16,9 @@ class Noise(Attack):
 
     name = "noise"
 
+    def adaptive(self) -> None:
+        return None
+
     def propose(self, task: Task, budget: Budget) -> Tensor:
         count, size, _ = task.points.shape
         offsets = torch.stack([budget.noise(size, task.random(row)) for row in range(count)])

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from .gradient import GradientAttack
 
 FOOLS_ALL = 2
-# Iterates on the budget's boundary differ in size only by rounding.
-_TIE = 1e-4
-_USEFUL = 0.02
-_PATIENCE = 30
+# Iterates on the budget's boundary differ in size by less than this share.
+_TIE = 5e-3
+# A round ends after this many steps without this much progress. Chosen on the validation split.
+_PATIENCE, _USEFUL = 50, 0.01
 
 
 class Observation(NamedTuple):
@@ -48,14 +48,23 @@ def round_is_over(attack: "GradientAttack", searches: Searches, seen: Observatio
     if attack.full_schedule:
         return over
     over |= searches.step - searches.record_step >= _PATIENCE
-    if attack.keep == "smallest" and attack.penalty is None:
+    if not _only_grows(attack):
+        return over | (wins & (seen.score == 0))
+    if attack.shrink_budget:
         return over | wins
-    return over | (wins & (seen.score == 0))
+    has_grown_past_kept = seen.score >= searches.kept_score * (1 - _TIE)
+    return over | ((searches.kept_rank == FOOLS_ALL) & has_grown_past_kept)
 
 
 def wants_another_round(attack: "GradientAttack", searches: Searches) -> Tensor:
     remaining = searches.round + 1 < attack.rounds
-    changes = attack.shrink_budget or (attack.penalty is not None and attack.bisect_penalty)
-    if attack.full_schedule or changes:
+    bisects = attack.shrink_budget or (attack.penalty is not None and attack.bisect_penalty)
+    if attack.full_schedule or bisects or _only_grows(attack):
         return remaining
+    # A round that differs only by its tiny random start would settle where the last one did.
     return remaining & (searches.kept_rank < FOOLS_ALL)
+
+
+def _only_grows(attack: "GradientAttack") -> bool:
+    """Whether the smallest iterate is wanted, and nothing pulls later ones back."""
+    return attack.keep == "smallest" and attack.penalty is None

@@ -34,6 +34,7 @@ def evaluate(
         list[str] | None,
         Option(help="Another model to try the clouds on; repeats.", show_default=False),
     ] = None,
+    defense: options.Defenses = None,
     target: Annotated[
         str | None,
         Option(help="Aim at this class, or at 'random' or 'stored' ones.", show_default=False),
@@ -76,6 +77,7 @@ def evaluate(
             attacks=attacks,
             budgets=budgets,
             transfer=transfer or [],
+            defenses=defense or [],
             target=target,
             seed=seed,
             out=out,
@@ -94,6 +96,7 @@ def score(
         list[str], Option(help=f"{options.MODEL_HELP} Repeats; model options go to the first.")
     ],
     out: Annotated[Path | None, Option(help="A new folder for tables and a report.")] = None,
+    defense: options.Defenses = None,
     up: options.Up = None,
     labels: options.Labels = None,
 ) -> None:
@@ -105,7 +108,7 @@ def score(
     data = load_data(clouds, up=up, labels=labels, normalise=False)
     models: list[Any] = [model_options.load(model[0], len(data.points[0])), *model[1:]]
     names = distinct([Path(source).name for source in model])
-    report = api.score(data, dict(zip(names, models, strict=True)), out=out)
+    report = api.score(data, dict(zip(names, models, strict=True)), defenses=defense or [], out=out)
     print(*report.notes, report, sep="\n")
 
 

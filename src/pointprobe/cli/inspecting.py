@@ -28,10 +28,11 @@ def classify(
 
 
 def list_available() -> None:
-    """Show the models, attacks, budgets and file formats."""
+    """Show the models, attacks, defences, budgets and file formats."""
     from ..attacks import ATTACKS
     from ..attacks.budgets import BUDGETS
     from ..data.formats import SUFFIXES
+    from ..defenses import DEFENSES
     from ..models import ARCHITECTURES
     from ..models.weights import BUNDLED, bundled_names, read_card
 
@@ -49,6 +50,9 @@ def list_available() -> None:
         print(f"  {name:15}{(attack.__doc__ or '').splitlines()[0].replace('``', '')}")
         if settings := attack().settings():
             print(f"{'':17}{','.join(f'{key}={value}' for key, value in settings.items())}")
+    print("Defences")
+    for name, defense in DEFENSES.items():
+        print(f"  {name:15}{(defense.__doc__ or '').replace('``', '')}")
     print("Budgets")
     for name, budget in BUDGETS.items():
         print(f"  {name + '=E':15}{(budget.__doc__ or '').replace('``epsilon``', 'E')}")

@@ -26,6 +26,9 @@ Points = Annotated[int | None, _text("Resample each cloud to this many points.",
 Up = Annotated[str | None, _text("The data's up axis, if not its format's usual one.", "x|y|z")]
 Labels = Annotated[Path | None, _text("A .npy file of labels, for clouds stored without.", "FILE")]
 Classes = Annotated[list[str] | None, _text("Keep only this class; repeats.", "NAME", "--class")]
+Defenses = Annotated[
+    list[str] | None, _text("NAME or FILE.py:CLASS, then any ,SETTING=VALUE; repeats.", "TEXT")
+]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 
 MODEL_HELP = "A bundled name, a weight, TorchScript or torch.export file, or FILE.py:NAME."

@@ -36,10 +36,19 @@ class Victim:
 
     def logits(self, points: Tensor, clouds: Tensor) -> Tensor:
         """Logits [B, K] for ``points`` [B, N, 3], which derive from the clean ``clouds`` [B]."""
-        if self._placement is not None:
-            shift, scale = self._placement[clouds.cpu(), None].to(points).split([3, 1], dim=2)
-            points = points * scale + shift
-        return self.adapter(points)
+        return self.adapter(self.placed(points, clouds))
+
+    def verdict_logits(self, points: Tensor, clouds: Tensor) -> Tensor:
+        """As ``logits``, for the judge and not the attack."""
+        return self.logits(points, clouds)
+
+    def placed(self, points: Clouds, clouds: Tensor) -> Clouds:
+        if self._placement is None:
+            return points
+        shifts, scales = self._placement[clouds.cpu(), None].to(points[0]).split([3, 1], dim=2)
+        if isinstance(points, Tensor):
+            return points * scales + shifts
+        return [cloud * scales[row] + shifts[row] for row, cloud in enumerate(points)]
 
     @torch.no_grad()
     def exact_logits(self, points: Clouds, draw: int = 0) -> Tensor:
@@ -58,7 +67,7 @@ class Victim:
                         torch.stack([points[i] for i in clouds.tolist()]).float().to(self.device)
                     )
                     results.update(
-                        zip(clouds.tolist(), self.logits(batch, clouds).cpu(), strict=True)
+                        zip(clouds.tolist(), self.verdict_logits(batch, clouds).cpu(), strict=True)
                     )
         logits = torch.stack([results[index] for index in range(len(points))])
         if logits.ndim != 2 or logits.shape[1] < 2:

@@ -8,6 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 
 from ..data import Dataset
+from .tables import tested_on
 
 _ATTACK, _NOISE = "#c8452c", "#8794a3"
 _MOVED = LinearSegmentedColormap.from_list("moved", [_NOISE, "#e8a13a", _ATTACK, "#5b1408"])
@@ -23,7 +24,7 @@ def _png(figure: Figure) -> bytes:
 
 def success_chart(summary: pd.DataFrame) -> bytes:
     """Each row's success and its noise control, with their intervals."""
-    figure = Figure(figsize=(9, 1.1 + 0.42 * len(summary)), layout="constrained")
+    figure = Figure(figsize=(9, 1.1 + 0.45 * len(summary)), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(summary))
     for name, label, colour, shift in (
         ("success", "attack", _ATTACK, -0.19),
@@ -42,10 +43,9 @@ def success_chart(summary: pd.DataFrame) -> bytes:
             label=label,
             error_kw=style,
         )
-    labels = [
-        f"{row.attack}, {row.budget}, on {row.evaluated_on}"[-70:] for row in summary.itertuples()
-    ]
-    axes.set_yticks(places, labels, parse_math=False)
+    rows = summary.to_dict("records")
+    labels = [f"{row['attack'][:50]}, {row['budget']}\non {tested_on(row)[-60:]}" for row in rows]
+    axes.set_yticks(places, labels, parse_math=False, fontsize=9)
     axes.set(xlim=(0, 100), ylim=(len(summary) - 0.5, -0.5), xlabel="Success, % of all clouds")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)

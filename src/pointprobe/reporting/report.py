@@ -11,6 +11,7 @@ from jinja2 import Environment, StrictUndefined
 from ..data.saving import file_name, save_set
 from ..files import atomic, check_unused
 from ..studies.evaluation import Evaluation
+from ..studies.rates import ROW_KEYS
 from .tables import LEGEND, headlines, readable, subject_line, write_csv
 
 _PICTURED_SETS = 8
@@ -33,11 +34,13 @@ class Report(Evaluation):
         from . import figures  # matplotlib is slow to import.
 
         pictures = {}
-        for (attack, budget), attacked in list(self.sets.items())[:_PICTURED_SETS]:
-            rows = self.clouds[
-                (self.clouds["attack"] == attack) & (self.clouds["budget"] == budget)
-            ]
-            pictures[f"{attack}, {budget}"] = figures.examples(attacked, rows.head(len(attacked)))
+        for (attack, budget, through), attacked in list(self.sets.items())[:_PICTURED_SETS]:
+            attacker = "oblivious" if through == "none" else "adaptive"
+            own = self.clouds[ROW_KEYS[:4]] == [attack, budget, through, attacker]
+            title = f"{attack}, {budget}" + f", through {through}" * (through != "none")
+            pictures[title] = figures.examples(
+                attacked, self.clouds[own.all(axis=1)][: len(attacked)]
+            )
         environment = Environment(autoescape=True, undefined=StrictUndefined)
         environment.filters["base64"] = lambda picture: b64encode(picture).decode()
         template = files("pointprobe.reporting").joinpath("page.html").read_text("utf-8")
@@ -59,8 +62,8 @@ class Report(Evaluation):
         check_unused(folder)
         folder.mkdir(parents=True, exist_ok=True)
         set_files = {
-            f"clouds/{number:02}_{file_name(attack)}_{budget}.npz": attacked
-            for number, ((attack, budget), attacked) in enumerate(self.sets.items(), 1)
+            f"clouds/{number:02}_{file_name('_'.join(key).removesuffix('_none'))}.npz": attacked
+            for number, (key, attacked) in enumerate(self.sets.items(), 1)
         }
         # Exclusive, so that of two runs ending at once only one gets the folder.
         with (folder / "run.json").open("x", encoding="utf-8") as file:

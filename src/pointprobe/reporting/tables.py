@@ -29,9 +29,19 @@ def subject_line(evaluation: Evaluation) -> str:
     return f"{data['clouds']} {kind} of {data['name']}, attacked on {victim}"
 
 
+def behind(row: Any) -> str:
+    return "" if row["defense"] == "none" else f" behind {row['defense']}"
+
+
+def tested_on(row: Any) -> str:
+    """The model, any defence, and whether the attacker knew of it."""
+    return row["evaluated_on"] + (behind(row) and f"{behind(row)} ({row['attacker']})")
+
+
 def headlines(evaluation: Evaluation) -> list[str]:
     return [
-        f"Worst-case accuracy within {row['budget']}: {100 * row['robust_accuracy']:.1f}% "
+        f"Worst-case accuracy within {row['budget']}{behind(row)}: "
+        f"{100 * row['robust_accuracy']:.1f}% "
         f"({row['robust_accuracy_count']} of {row['clouds']}; 95% interval "
         f"{100 * row['robust_accuracy_low']:.0f} to {100 * row['robust_accuracy_high']:.0f}), "
         f"against {100 * row['clean_accuracy']:.1f}% when clean."
@@ -48,7 +58,7 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "attack": row["attack"] + " (targeted)" * row["targeted"],
             "budget": row["budget"],
             "kept": "-" if pd.isna(row["kept"]) else row["kept"],
-            "on": row["evaluated_on"],
+            "on": tested_on(row),
             "clean": percentage(row, "clean_accuracy"),
             "success": percentage(row, "success", interval=True),
             "if correct": percentage(row, "success_when_correct"),

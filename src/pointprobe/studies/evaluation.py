@@ -1,34 +1,29 @@
 """The main job: attack one model, try the clouds on others, and count."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from ..attacks import AdvPC, Attack, Budget
-from ..attacks.base import as_float32, checked_targets, cloud_random
+from ..attacks.base import as_float32
 from ..attacks.judge import distances
 from ..attacks.noise import noise_control
 from ..data import Dataset
-from ..data.classes import positions_of
+from ..defenses import Defense
 from ..errors import InputError
-from ..models.adapter import Adapter
 from ..models.network import Network
 from ..models.probing import describe_interface
 from .checks import check_autoencoder, check_model
+from .goals import with_goals
 from .outcomes import outcomes
-from .rates import rate, summarise
-from .subjects import Subject, subject
-
-Named = tuple[str, Adapter]
-# Keeps the draw of a random target apart from an attack's draws.
-_TARGET_DRAW = 2**31 + 1
+from .rates import summarise, worst_case
+from .subjects import Named, Subject, subject
 
 
 @dataclass(frozen=True)
@@ -49,8 +44,8 @@ class Evaluation:
     clouds: pd.DataFrame = field(default_factory=pd.DataFrame)
     summary: pd.DataFrame = field(default_factory=pd.DataFrame)
     worst_case: pd.DataFrame = field(default_factory=pd.DataFrame)
-    # The adversarial clouds, by attack and budget.
-    sets: dict[tuple[str, str], Dataset] = field(default_factory=dict)
+    # The adversarial clouds, by attack, budget and the defence attacked through (or "none").
+    sets: dict[tuple[str, str, str], Dataset] = field(default_factory=dict)
 
     def count(self, tables: Sequence[pd.DataFrame]) -> None:
         self.clouds = pd.concat(tables, ignore_index=True)
@@ -71,6 +66,7 @@ def run_attacks(
     data: Dataset,
     attacks: Sequence[Attack],
     budgets: Sequence[Budget | None],
+    defenses: Mapping[str, Defense],
     *,
     target: Any,
     seed: int,
@@ -81,7 +77,7 @@ def run_attacks(
     with ExitStack() as stack:
         notes: list[str] = []
         data = replace(data, points=as_float32(data.points), clean=None, provenance=None)
-        data = _prepared(data, models[0], target, seed, notes)
+        data = with_goals(data, models[0], target, seed, notes)
         subjects = [stack.enter_context(subject(*model, data)) for model in models]
         source = subjects[0]
         evaluation = Evaluation(_settings(source.record(), data, seed), notes)
@@ -89,36 +85,49 @@ def run_attacks(
         _check(evaluation, subjects, data, attacks, check)
         for line in evaluation.notes + evaluation.doubts:
             observer.note(line)
-        observer.begin(len(data) * len(attacks) * len(budgets))
+
+        defended = [
+            tested.behind(*entry, seed) for entry in defenses.items() for tested in subjects
+        ]
+        # Each attack, whom it is run on, and who then classifies its clouds.
+        jobs = [(attack, source, subjects + defended) for attack in attacks]
+        adaptive = {form.label: form for attack in attacks if (form := attack.adaptive())}
+        jobs += [
+            (form, own, [own]) for own in defended[:: len(subjects)] for form in adaptive.values()
+        ]
+        observer.begin(len(data) * len(jobs) * len(budgets))
 
         tables, targets = [], source.renumbered(data.targets)
-        for attack in attacks:
+        for attack, against, judges in jobs:
             results = attack.run(
-                source.victim, source.labels, targets, budgets, seed, observer.advance
+                against.victim, source.labels, targets, budgets, seed, observer.advance
             )
             for budget, result in zip(budgets, results, strict=True):
-                key = attack.label, str(budget or "none")
-                record = {"attack": key[0], "budget": key[1], "settings": attack.settings()}
-                provenance = evaluation.settings | record | {"synthetic": data.synthetic}
+                key = attack.label, str(budget or "none"), against.defense
+                record = dict(zip(("attack", "budget", "through"), key, strict=True))
+                provenance = (
+                    evaluation.settings
+                    | record
+                    | {"settings": attack.settings(), "synthetic": data.synthetic}
+                )
                 attacked = replace(
                     data, points=result.points, clean=data.points, provenance=provenance
                 )
                 evaluation.sets[key] = attacked
                 measures = result.distances | {"steps": result.steps}
                 control = _control(attacked, result.distances, seed)
-                tables.append(
-                    outcomes(source, attacked, control, measures, result.predictions.cpu())
-                )
-                tables += [outcomes(other, attacked, control, measures) for other in subjects[1:]]
+                tables += [outcomes(judge, attacked, control, measures) for judge in judges]
 
     own = [table for table in tables if table["evaluated_on"].iloc[0] == source.name]
-    evaluation.worst_case = _worst_case(own, [budget for budget in budgets if budget])
+    evaluation.worst_case = worst_case(own, [budget for budget in budgets if budget])
     evaluation.count(tables)
     return evaluation
 
 
 @torch.inference_mode(False)
-def score_set(models: Sequence[Named], data: Dataset) -> Evaluation:
+def score_set(
+    models: Sequence[Named], data: Dataset, defenses: Mapping[str, Defense]
+) -> Evaluation:
     """Classify clouds that were attacked before, by pointprobe or by another tool."""
     if data.labels is None:
         raise InputError(
@@ -133,11 +142,12 @@ def score_set(models: Sequence[Named], data: Dataset) -> Evaluation:
         with subject(*model, data) as scored:
             # Without clean clouds, low accuracy may be the attack's doing.
             evaluation.doubts += [] if data.clean is None else check_model(scored, data, stop=False)
-            tables.append(outcomes(scored, data, control, measures))
+            judges = [scored, *(scored.behind(*entry, seed) for entry in defenses.items())]
+            tables += [outcomes(judge, data, control, measures) for judge in judges]
     if data.clean is None:
         up = data.frame.up if data.frame else "z"
         evaluation.notes.append(
-            f"{data.name} lacks its clean clouds, so the set-up is unchecked: it was read as {up} up."
+            f"{data.name} has no clean clouds to check the set-up on; it was read as {up} up."
         )
     evaluation.count(tables)
     return evaluation
@@ -156,45 +166,6 @@ def _settings(victim: dict[str, Any], data: Dataset, seed: int) -> dict[str, Any
         },
         "seed": int(seed),
     }
-
-
-def _prepared(data: Dataset, model: Named, target: Any, seed: int, notes: list[str]) -> Dataset:
-    """The data with labels, and with the targets asked for; clouds of their target's class go."""
-    if data.labels is None:
-        notes.append(f"The data has no labels, so it is model-labelled by {model[0]}.")
-        with subject(*model, data) as labeller:
-            data = replace(data, labels=labeller.labels, class_names=labeller.class_names)
-    if target is None:
-        return replace(data, targets=None)
-    if not (isinstance(target, str) and target == "stored"):
-        with subject(*model, data) as source:  # Targets may be any of the model's classes.
-            data = replace(data, labels=source.labels, class_names=source.class_names, targets=None)
-            data = replace(data, targets=_targets(target, source, seed))
-    if data.targets is None:
-        raise InputError(f"{data.name} stores no targets")
-    other = np.asarray(data.targets != data.labels)
-    if not other.any():
-        raise InputError("every cloud already belongs to its target class")
-    if not other.all():
-        notes.append(
-            f"{(~other).sum()} clouds already belong to their target class, and are left out."
-        )
-    return data.select(other)
-
-
-def _targets(target: Any, source: Subject, seed: int) -> Tensor | None:
-    count, classes = len(source.labels), len(source.class_names)
-    if isinstance(target, str) and target == "random":
-        steps = [
-            cloud_random(seed, index, _TARGET_DRAW).integers(1, classes) for index in range(count)
-        ]
-        return (source.labels + torch.tensor(steps)) % classes
-    if isinstance(target, str):
-        (number,) = positions_of([target], source.class_names)
-        if number < 0 and not target.isdigit():
-            raise InputError(f"{source.name} has no class named {target!r}")
-        target = number if number >= 0 else int(target)
-    return checked_targets(target, count, classes)
 
 
 def _check(
@@ -223,16 +194,3 @@ def _control(attacked: Dataset, measured: dict[str, Tensor], seed: int) -> list[
     if attacked.clean is None or measured["l2"].isnan().any():
         return None
     return noise_control(attacked.clean, attacked.points, seed)
-
-
-def _worst_case(tables: Sequence[pd.DataFrame], budgets: Sequence[Budget]) -> pd.DataFrame:
-    """Accuracy under the union of attacks: any cloud within a budget counts against it."""
-    rows = []
-    for budget in budgets:
-        clean = survives = tables[0]["clean_correct"].to_numpy(bool)
-        for table in tables:
-            within = table[budget.name.replace("-", "_")].to_numpy() <= budget.epsilon
-            survives = survives & ~(within & ~table["correct"].to_numpy(bool))
-        counts = rate("clean_accuracy", clean) | rate("robust_accuracy", np.asarray(survives))
-        rows.append({"budget": str(budget), "clouds": len(clean), **counts})
-    return pd.DataFrame(rows)

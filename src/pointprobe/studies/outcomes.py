@@ -19,12 +19,10 @@ def outcomes(
     attacked: Dataset,
     control: Clouds | None,
     measures: dict[str, Tensor],
-    predictions: Tensor | None = None,
 ) -> pd.DataFrame:
     """Columns that need the clean clouds are empty if the set lacks them."""
     labels, targets = subject.labels, subject.renumbered(attacked.targets)
-    if predictions is None:
-        predictions = subject.victim.predict(attacked.points)
+    predictions = subject.victim.predict(attacked.points)
     provenance, has_clean = attacked.provenance or {}, attacked.clean is not None
 
     def flags(values: Tensor | None) -> Any:
@@ -35,6 +33,10 @@ def outcomes(
         {
             "attack": provenance.get("attack", attacked.name),
             "budget": provenance.get("budget", "unknown"),
+            "defense": subject.defense,
+            "attacker": "adaptive"
+            if provenance.get("through", "none") == subject.defense != "none"
+            else "oblivious",
             "evaluated_on": subject.name,
             "kept": provenance.get("settings", {}).get("keep"),
             "id": attacked.ids,

@@ -1,12 +1,15 @@
 """From one row a cloud to rates that say what they count."""
 
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-ROW_KEYS = ["attack", "budget", "evaluated_on"]
+from ..attacks import Budget
+
+ROW_KEYS = ["attack", "budget", "defense", "attacker", "evaluated_on"]
 DISTANCES = ["l2", "linf", "point_l2", "chamfer", "hausdorff"]
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -27,7 +30,7 @@ def rate(name: str, outcomes: Any) -> dict[str, Any]:
 
 
 def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
-    """One row for each attack, budget and model."""
+    """One row for each attack, budget, defence and model."""
     rows = []
     for keys, group in clouds.groupby(ROW_KEYS, sort=False):
         right = group["clean_correct"].astype("boolean")
@@ -45,4 +48,19 @@ def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
                 **{f"mean_{name}": group[name].mean() for name in [*DISTANCES, "steps"]},
             }
         )
+    return pd.DataFrame(rows)
+
+
+def worst_case(tables: Sequence[pd.DataFrame], budgets: Sequence[Budget]) -> pd.DataFrame:
+    """One model's accuracy under the union of attacks: any cloud within a budget counts."""
+    rows = []
+    for defense in dict.fromkeys(table["defense"].iloc[0] for table in tables):
+        alike = [table for table in tables if table["defense"].iloc[0] == defense]
+        for budget in budgets:
+            clean = survives = alike[0]["clean_correct"].to_numpy(bool)
+            for table in alike:
+                within = table[budget.name.replace("-", "_")].to_numpy() <= budget.epsilon
+                survives = survives & ~(within & ~table["correct"].to_numpy(bool))
+            counts = rate("clean_accuracy", clean) | rate("robust_accuracy", survives)
+            rows.append({"budget": str(budget), "defense": defense, "clouds": len(clean), **counts})
     return pd.DataFrame(rows)

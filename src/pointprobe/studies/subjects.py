@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,15 @@ from torch import Tensor, nn
 from ..data import Dataset, modelnet
 from ..data.classes import positions_of
 from ..data.dataset import checked_labels
+from ..defenses import Defense
+from ..defenses.victim import DefendedVictim
 from ..errors import InputError
 from ..models import adapt, load_model
 from ..models.adapter import Adapter, Model
 from ..models.victim import Victim, borrowed
 
 ModelLike = Model | str | PathLike[str]
+Named = tuple[str, Adapter]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,13 @@ class Subject:
     clean_predictions: Tensor
     # The model's number for each of the data's classes, or None where they are the same.
     numbering: Tensor | None
+    defense: str = "none"
+
+    def behind(self, name: str, defense: Defense, seed: int) -> "Subject":
+        victim = DefendedVictim(self.victim, defense, seed)
+        return replace(
+            self, victim=victim, clean_predictions=victim.predict(victim.clean), defense=name
+        )
 
     def renumbered(self, classes: Tensor | None) -> Tensor | None:
         return classes if classes is None or self.numbering is None else self.numbering[classes]
@@ -52,7 +62,7 @@ class Subject:
         }
 
 
-def resolved(model: ModelLike, points: int) -> tuple[str, Adapter]:
+def resolved(model: ModelLike, points: int) -> Named:
     """A short name for the model, and the model behind its adapter."""
     if isinstance(model, str | PathLike):
         return Path(model).name, adapt(load_model(model, probe_points=points))

@@ -1,0 +1,56 @@
+"""What each attack is after: the labels to get away from, and any targets to reach."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..attacks.base import checked_targets, cloud_random
+from ..data import Dataset
+from ..data.classes import positions_of
+from ..errors import InputError
+from .subjects import Named, Subject, subject
+
+# Keeps the draw of a random target apart from an attack's draws.
+_TARGET_DRAW = 2**31 + 1
+
+
+def with_goals(data: Dataset, model: Named, target: Any, seed: int, notes: list[str]) -> Dataset:
+    """The data with labels, and with the targets asked for; clouds of their target's class go."""
+    if data.labels is None:
+        notes.append(f"The data has no labels, so it is model-labelled by {model[0]}.")
+        with subject(*model, data) as labeller:
+            data = replace(data, labels=labeller.labels, class_names=labeller.class_names)
+    if target is None:
+        return replace(data, targets=None)
+    if not (isinstance(target, str) and target == "stored"):
+        with subject(*model, data) as source:  # Targets may be any of the model's classes.
+            data = replace(data, labels=source.labels, class_names=source.class_names, targets=None)
+            data = replace(data, targets=_targets(target, source, seed))
+    if data.targets is None:
+        raise InputError(f"{data.name} stores no targets")
+    other = np.asarray(data.targets != data.labels)
+    if not other.any():
+        raise InputError("every cloud already belongs to its target class")
+    if not other.all():
+        notes.append(
+            f"{(~other).sum()} clouds already belong to their target class, and are left out."
+        )
+    return data.select(other)
+
+
+def _targets(target: Any, source: Subject, seed: int) -> Tensor | None:
+    count, classes = len(source.labels), len(source.class_names)
+    if isinstance(target, str) and target == "random":
+        steps = [
+            cloud_random(seed, index, _TARGET_DRAW).integers(1, classes) for index in range(count)
+        ]
+        return (source.labels + torch.tensor(steps)) % classes
+    if isinstance(target, str):
+        (number,) = positions_of([target], source.class_names)
+        if number < 0 and not target.isdigit():
+            raise InputError(f"{source.name} has no class named {target!r}")
+        target = number if number >= 0 else int(target)
+    return checked_targets(target, count, classes)
