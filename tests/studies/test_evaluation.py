@@ -71,9 +71,10 @@ def test_transfer_matches_classes_by_name():
     assert report.summary["success"].tolist() == [0.4, 0.4]
 
 
-def test_bundled_models_are_refused_for_other_classes():
-    with pytest.raises(pp.InputError, match=r"does not know the classes 'right'.*pointprobe train"):
-        pp.evaluate(by_sign, LINE, transfer=["pointnet"])
+@pytest.mark.parametrize("names", [LINE.class_names, ()])
+def test_bundled_models_are_refused_for_other_classes(names):
+    with pytest.raises(pp.InputError, match=r"does not know the classes .*pointprobe train"):
+        pp.evaluate(by_sign, replace(LINE, class_names=names), transfer=["pointnet"])
 
 
 def test_a_target_leaves_out_its_own_class():

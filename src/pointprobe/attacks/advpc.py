@@ -15,7 +15,7 @@ from ..models.borrowing import frozen
 from .base import Task
 from .budgets import Budget
 from .gradient import GradientAttack
-from .losses import View
+from .losses import View, direct_view
 
 
 class AdvPC(GradientAttack):
@@ -45,10 +45,11 @@ class AdvPC(GradientAttack):
 
     @contextmanager
     def views(self, task: Task) -> Iterator[list[View]]:
-        direct = View(lambda points: points, 1 - self.gamma)
+        direct = direct_view(1 - self.gamma)
         if self.gamma == 0:
             yield [direct]
             return
         autoencoder = self.load_autoencoder(task.points.device)
         with frozen(autoencoder):
-            yield [direct, View(autoencoder, self.gamma, targeted=False)]
+            is_ours = isinstance(autoencoder, AutoEncoder)
+            yield [direct, View(autoencoder, self.gamma, targeted=False, is_reentrant=is_ours)]

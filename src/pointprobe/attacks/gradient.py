@@ -11,7 +11,7 @@ from ..geometry import Clouds
 from .base import Attack, Proposal, Task
 from .budgets import Budget
 from .loop import Loop
-from .losses import View
+from .losses import View, direct_view
 
 
 class GradientAttack(Attack):
@@ -34,7 +34,7 @@ class GradientAttack(Attack):
     @contextmanager
     def views(self, task: Task) -> Iterator[list[View]]:
         """The versions of a cloud that must fool the classifier. The first is the cloud itself."""
-        yield [View(lambda points: points, 1.0)]
+        yield [direct_view(1.0)]
 
     def regulariser(self, points: Tensor) -> Tensor | None:
         """A further loss [B] that does not involve the classifier."""

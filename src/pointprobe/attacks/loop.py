@@ -60,15 +60,14 @@ class Loop:
         self.corrections = [(1 - beta**counts).to(task.points) for beta in _BETAS]
 
     def run(self) -> list[Proposal]:
-        task, victim = self.task, self.task.victim
+        task = self.task
         count, size, _ = task.points.shape
         points = task.points.new_empty(len(self.radii), count, size, 3)
         steps = torch.zeros(len(self.radii), count, dtype=torch.int64)
-        workers = geometry.worker_count() if victim.is_tuned else 1
-        room = (
-            _TUNED_POINTS if victim.is_tuned else _CPU_POINTS if task.points.is_cpu else _GPU_POINTS
-        )
-        room = max(room // size, 1)
+        threaded = task.victim.is_tuned and all(view.is_reentrant for view in self.views)
+        workers = geometry.worker_count() if threaded else 1
+        foreign_points = _CPU_POINTS if task.points.is_cpu else _GPU_POINTS
+        room = max((_TUNED_POINTS if threaded else foreign_points) // size, 1)
 
         going: list[Searches] = []
         started = 0
@@ -78,10 +77,7 @@ class Loop:
                 going.append(self._start(range(started, started + free)))
                 started += free
             hands = list(deal(going, workers * -(-sum(map(len, going)) // (workers * room))))
-            if victim.is_tuned:
-                outcomes = geometry.parallel_map(self._step, hands)
-            else:
-                outcomes = [self._step(hand) for hand in hands]
+            outcomes = list((geometry.parallel_map if threaded else map)(self._step, hands))
             going = [outcome.going for outcome in outcomes if len(outcome.going)]
             for _, ended in outcomes:
                 for index, row in enumerate(ended.row.tolist()):

@@ -19,6 +19,12 @@ class View(NamedTuple):
     weight: float
     # Whether a targeted attack must reach its target here too, or only a wrong class.
     targeted: bool = True
+    # Whether several threads may call the transform at once.
+    is_reentrant: bool = False
+
+
+def direct_view(weight: float) -> View:
+    return View(lambda points: points, weight, is_reentrant=True)
 
 
 class Penalty(NamedTuple):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import hypot
+from statistics import median
 
 import numpy as np
 import torch
@@ -87,12 +89,12 @@ def as_clouds(arrays: Arrays) -> Clouds:
 def is_normalised(clouds: Arrays) -> bool:
     """Whether a set already fills the unit sphere from about its middle, as benchmarks do.
 
-    Up to 200 evenly spaced clouds decide.
+    Up to 100 evenly spaced clouds decide.
     """
-    sample = [np.asarray(cloud, float) for cloud in clouds[:: -(-len(clouds) // 200)]]
-    radii = [np.einsum("nc,nc->n", cloud, cloud).max() ** 0.5 for cloud in sample]
-    middles = [np.linalg.norm(np.einsum("nc->c", cloud)) / len(cloud) for cloud in sample]
-    return bool(max(radii) <= 1.01 and np.median(radii) >= 0.9 and np.median(middles) <= 0.5)
+    sample = [np.asarray(cloud, float) for cloud in clouds[:: -(-len(clouds) // 100)]]
+    radii = [(np.square(cloud) @ np.ones(3)).max() ** 0.5 for cloud in sample]
+    middles = [hypot(*np.ones(len(cloud)) @ cloud) / len(cloud) for cloud in sample]
+    return bool(max(radii) <= 1.01 and median(radii) >= 0.9 and median(middles) <= 0.5)
 
 
 def turned(points: Tensor, generator: torch.Generator | None = None) -> Tensor:

@@ -14,7 +14,9 @@ _SCANOBJECTNN = (
     "bag", "bin", "box", "cabinet", "chair", "desk", "display", "door",
     "shelf", "table", "bed", "pillow", "sink", "sofa", "toilet",
 )  # fmt: skip
-_STRAY = re.compile(r"[.~]|__|(readme|licen[cs]e|notes?|metadata|filelist)\b", re.IGNORECASE)
+_STRAY = re.compile(
+    r"[.~]|__|(readme|licen[cs]e|notes?|metadata|filelist)\.(txt|csv)$", re.IGNORECASE
+)
 
 
 class EmptySplit(InputError):
@@ -46,7 +48,7 @@ def list_files(path: Path, split: str) -> Listing:
         return _resampled_modelnet(path, split)
     folders, files = _entries(path)
     archives = [file for file in files if file.suffix.lower() in (*HDF5_SUFFIXES, ".npz")]
-    if archives:
+    if archives and (not folders or any(map(_names_a_split, archives))):
         return _archive(path, archives, split)
     if folders:
         return _class_folders(path, split)
@@ -73,8 +75,12 @@ def read_lines(path: Path) -> list[str]:
         return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
+def _names_a_split(file: Path) -> bool:
+    return bool(re.search("train|test", file.stem.lower()))
+
+
 def _archive(folder: Path, files: list[Path], split: str) -> Listing:
-    is_split = any(re.search("train|test", file.stem.lower()) for file in files)
+    is_split = any(map(_names_a_split, files))
     files = [file for file in files if split in file.stem.lower() or not is_split]
     if not files:
         raise EmptySplit(f"{folder} has no {split} files")

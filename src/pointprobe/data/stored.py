@@ -30,6 +30,13 @@ class Stored:
     provenance: dict[str, Any] | None = None
 
 
+def is_finite(points: np.ndarray) -> bool:
+    """At the speed of reading the array once, unless the answer is no or the values are huge."""
+    with np.errstate(all="ignore"):
+        flat = points.ravel("K")
+        return bool(np.isfinite(flat @ flat) or np.isfinite(points).all())
+
+
 def check_point_count(count: int) -> None:
     if count > MAX_POINTS:
         raise InputError(f"it claims {count:,} points or faces; the limit is {MAX_POINTS:,}")

@@ -21,14 +21,15 @@ def with_goals(data: Dataset, model: Named, target: Any, seed: int, notes: list[
     """The data with labels, and with the targets asked for; clouds of their target's class go."""
     if data.labels is None:
         notes.append(f"The data has no labels, so it is model-labelled by {model[0]}.")
-        with subject(*model, data) as labeller:
-            data = replace(data, labels=labeller.labels, class_names=labeller.class_names)
+    aims = not (target is None or (isinstance(target, str) and target == "stored"))
+    if aims or data.labels is None or not data.class_names:
+        with subject(*model, data) as source:  # The data takes on all of the model's classes.
+            targets = _targets(target, source, seed) if aims else source.renumbered(data.targets)
+            data = replace(
+                data, labels=source.labels, class_names=source.class_names, targets=targets
+            )
     if target is None:
         return replace(data, targets=None)
-    if not (isinstance(target, str) and target == "stored"):
-        with subject(*model, data) as source:  # Targets may be any of the model's classes.
-            data = replace(data, labels=source.labels, class_names=source.class_names, targets=None)
-            data = replace(data, targets=_targets(target, source, seed))
     if data.targets is None:
         raise InputError(f"{data.name} stores no targets")
     other = np.asarray(data.targets != data.labels)

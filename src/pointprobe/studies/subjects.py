@@ -124,7 +124,7 @@ def _numbers(count: int) -> tuple[str, ...]:
 
 def _numbering(name: str, known: Sequence[str], data: Dataset, labels: Tensor) -> Tensor:
     numbering = torch.tensor(positions_of(data.class_names, known))
-    if (numbering < 0).all():  # Folders named 0, 1, ...
+    if (numbering < 0).all() and len(data.class_names) == len(known):  # Folders named 0, 1, ...
         numbering = torch.tensor(positions_of(data.class_names, _numbers(len(known))))
     unknown = [
         data.class_names[label] for label in labels.unique().tolist() if numbering[label] < 0

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...files import reading
-from ..stored import Stored, check_byte_count, check_point_count
+from ..stored import Stored, check_byte_count, check_point_count, is_finite
 from . import arrays, meshes, scans, text
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
@@ -49,11 +49,15 @@ def read_file(path: Path, mesh_points: int = 1024) -> Stored:
 
 
 def _check_points(stored: Stored) -> None:
-    if len(stored.points) == 0 or min(map(len, stored.points)) == 0:
+    # The clouds of one array are all as long as its first.
+    sizes = list(
+        map(len, stored.points[:1] if isinstance(stored.points, np.ndarray) else stored.points)
+    )
+    if not sizes or min(sizes) == 0:
         raise InputError("it holds no points")
-    check_point_count(max(map(len, stored.points)))
-    if isinstance(stored.points, np.ndarray) and np.isfinite(stored.points).all():
+    check_point_count(max(sizes))
+    if isinstance(stored.points, np.ndarray) and is_finite(stored.points):
         return
     for index, cloud in enumerate(stored.points):
-        if not np.isfinite(cloud).all():
+        if not is_finite(cloud):
             raise InputError(f"cloud {index} contains NaN or infinity")

@@ -34,8 +34,7 @@ def read_npz(path: Path) -> Stored:
 
 
 def read_npy(path: Path) -> Stored:
-    # Mapped, so that a header which claims more than the file holds allocates nothing.
-    return _from_arrays(path, {"points": np.load(path, mmap_mode="r")}, "z")
+    return _from_arrays(path, {"points": np.load(path, allow_pickle=False)}, "z")
 
 
 def _texts(values: Any) -> list[str]:

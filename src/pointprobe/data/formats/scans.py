@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from ...errors import InputError
-from ..stored import check_point_count
+from ..stored import check_point_count, is_finite
 
 
 def read_kitti(path: Path) -> np.ndarray:
@@ -37,9 +38,12 @@ def read_pcd(path: Path) -> np.ndarray:
     if not claimed:
         raise InputError("it has no PCD header")
     check_point_count(int(claimed[1]))
-    points = _whole(PointCloud.from_path(path).numpy(("x", "y", "z")), int(claimed[1]))
+    records = np.atleast_1d(PointCloud.from_path(path).pc_data)[["x", "y", "z"]]
+    points = _whole(
+        np.require(structured_to_unstructured(records), requirements="W"), int(claimed[1])
+    )
     # An organised cloud marks pixels without a return by NaN.
-    return points[~np.isnan(points).any(axis=1)] if np.isnan(points).any() else points
+    return points if is_finite(points) else points[~np.isnan(points).any(axis=1)]
 
 
 def _whole(points: np.ndarray, claimed: int) -> np.ndarray:

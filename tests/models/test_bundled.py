@@ -1,0 +1,42 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import pointprobe as pp
+from pointprobe.models.registry import CLASSIFIERS
+from pointprobe.models.weights import BUNDLED, bundled_names
+from pointprobe.training.loop import measure
+from pointprobe.training.recipes import RECIPES
+
+BUNDLED_CLASSIFIERS = [name for name in bundled_names() if name in CLASSIFIERS]
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_weights_are_half_precision_frozen_and_carded(name):
+    model = pp.load_model(name)
+    stored = load_file(BUNDLED / f"{name}.safetensors").values()
+    assert {tensor.dtype for tensor in stored} == {torch.float16, torch.int64}
+    assert not any(module.training for module in model.modules())
+    assert not any(weight.requires_grad for weight in model.parameters())
+    assert "9443 training clouds" in model.card.data
+    assert "academic research" in model.card.data_licence
+
+
+@pytest.mark.parametrize("name", BUNDLED_CLASSIFIERS)
+def test_classifiers_know_the_built_in_shapes(name):
+    data = pp.load_data("shapes")
+    assert (pp.load_model(name)(data.points).argmax(1) == data.labels).double().mean() >= 0.8
+
+
+@pytest.mark.parametrize("name", bundled_names())
+def test_a_card_tells_the_truth(name, real_data):
+    model, data = pp.load_model(name), pp.load_data(real_data / "modelnet40", "validation")
+    metric, value = measure(model, RECIPES[name], data, turn=False)
+    assert value == pytest.approx(model.card.metrics[f"validation {metric}"], rel=0.006)
+
+
+def test_advpc_fools_dgcnn_on_real_clouds_where_its_noise_control_does_not(real_data):
+    data = pp.load_data(real_data / "attack_set.h5", limit=10)
+    row = pp.evaluate("dgcnn", data, attacks=["advpc"], budgets=["linf=0.18"]).summary.iloc[0]
+    assert row["success"] >= 0.9
+    assert row["noise_success"] <= row["success"] - 0.3
