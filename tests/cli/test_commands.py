@@ -86,7 +86,9 @@ def test_train_makes_a_surrogate(command):
     status, out, _ = command("train", "pointnet", *arguments, "--out", "own.safetensors")
     assert status == 0
     assert "test accuracy" in out
-    assert pp.load_model("own.safetensors").card.points == 32
+    card = pp.load_model("own.safetensors").card
+    assert card.points == 32
+    assert "--data shapes --limit 8 --points 32 --epochs 1" in card.command
 
 
 def test_list_shows_every_attack(command):

@@ -47,6 +47,7 @@ FORMS = {
     "probabilities": lambda net: lambda x: net(x).softmax(1),
     "trailing axis": lambda net: lambda x: net(x)[:, :, None],
     "one cloud only": lambda net: lambda x: net(x.view(1, 3, x.shape[2]))[0],
+    "never one cloud": lambda net: lambda x: net(x).squeeze().log_softmax(1),
     "in place": lambda net: lambda x: net(x.mul_(2).mT / 2),
     "pos and batch": lambda net: lambda pos, batch=None: net(pos.view(batch.max() + 1, -1, 3).mT),
 }
@@ -55,7 +56,9 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_one_probe_settles_the_interface(form, tiny, points):
     before = points.clone()
-    assert_same_scores(pp.adapt(FORMS[form](tiny))(points), tiny(points.mT))
+    adapted = pp.adapt(FORMS[form](tiny))
+    for batch in (points, points[:1]):
+        assert_same_scores(adapted(batch), tiny(batch.mT))
     assert torch.equal(points, before)
 
 

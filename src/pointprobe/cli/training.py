@@ -1,6 +1,7 @@
 """`train`."""
 
 from pathlib import Path
+from shlex import quote
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -40,6 +41,14 @@ def train(
         "classes": classes or [],
     }
     splits = load_splits(data, limit, **reading)
+    given = [
+        ("limit", limit),
+        ("up", up),
+        ("labels", labels and labels.name),
+        ("points", None if points == 1024 else points),
+    ]
+    given += [("class", name) for name in classes or []]
+    data_options = "".join(f" --{flag} {quote(str(value))}" for flag, value in given if value)
     with tqdm(desc=architecture, unit="step", leave=False, disable=None) as bar:
 
         def progress(done: int, total: int, line: str | None) -> None:
@@ -57,6 +66,7 @@ def train(
             epochs=epochs,
             start=start,
             seed=seed,
+            data_options=data_options,
             progress=progress,
         )
     assert network.card

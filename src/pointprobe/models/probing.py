@@ -53,12 +53,22 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
         clouds = probe_clouds(candidate.batch_size or 2, points).to(adapter.device)
         try:
             with frozen(model), seeded(0), torch.no_grad():
-                return Adapter(model, _with_output(candidate, adapter.call(clouds), len(clouds)))
+                adapter.interface = _with_output(candidate, adapter.call(clouds), len(clouds))
+                return _able_to_take_one(adapter, clouds)
         except Exception as error:
             reason = str(error) if isinstance(error, InputError) else describe(error)
             failures.setdefault(reason, _input_of(candidate))
     tried = "; ".join(f"given {form}: {reason}" for reason, form in list(failures.items())[:2])
     raise InputError(f"the model accepts no known input of {points} points a cloud; {tried}")
+
+
+def _able_to_take_one(adapter: Adapter, clouds: Tensor) -> Adapter:
+    """A model whose ``squeeze()`` swallows a batch of one is always given pairs."""
+    try:
+        adapter(clouds[:1])
+    except Exception:
+        adapter.interface = adapter.interface.changed(batch_size=len(clouds))
+    return adapter
 
 
 def describe_interface(interface: Interface) -> str:

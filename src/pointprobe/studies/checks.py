@@ -1,6 +1,7 @@
 """Checks of the set-up before a long run, so that a broken one is not reported as robustness."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, get_args
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import geometry
-from ..attacks import AdvPC
+from ..attacks import AdvPC, Attack
 from ..data import Dataset
 from ..data.splits import balanced_sample
 from ..errors import InputError
@@ -16,12 +17,30 @@ from ..models import adapt
 from ..models.adapter import Normalisation
 from ..models.borrowing import frozen, seeded
 from ..models.network import Network
+from ..models.probing import describe_interface
 from ..models.victim import Victim
 from .subjects import Subject
 
 _SAMPLE = 60
 # Below this accuracy the usual causes are tried; one fits if it gains this share and this many.
 _SUSPICIOUS, _GAIN, _GAINED_CLOUDS = 0.75, 0.25, 5
+
+
+def check_set_up(
+    subjects: Sequence[Subject], data: Dataset, attacks: Sequence[Attack], *, stop: bool
+) -> tuple[list[str], list[str]]:
+    """What was found out about the models and any auto-encoder, and what is cause for doubt."""
+    notes, doubts = [], []
+    for subject in subjects:
+        adapter = subject.victim.adapter
+        if not (isinstance(adapter.model, Network) and adapter.model.card):
+            notes.append(f"{subject.name} {describe_interface(adapter.interface)}.")
+        doubts += check_model(subject, data, stop=stop)
+    users = {a.autoencoder: a for a in attacks if isinstance(a, AdvPC) and a.gamma}
+    for attack in users.values():
+        text, is_poor = _check_autoencoder(attack, subjects[0], data)
+        (doubts if is_poor else notes).append(text)
+    return notes, doubts
 
 
 def check_model(subject: Subject, data: Dataset, *, stop: bool = True) -> list[str]:
@@ -90,22 +109,26 @@ def _wrong_frame(subject: Subject, data: Dataset) -> str | None:
         except Exception:  # The model cannot take this form, so it is not the cause.
             return 0
 
+    choices = {"up": "xyz", "normalisation": get_args(Normalisation)}
+    if not isinstance(adapter.model, Network):
+        choices["layout"] = ("bnc", "bcn")
+    singles = [
+        {setting: value}
+        for setting, values in choices.items()
+        for value in values
+        if value != getattr(adapter.interface, setting)
+    ]
     change: dict[str, Any] = {}
     best = before
-    layouts = ("bnc", "bcn") if not isinstance(adapter.model, Network) else ()
-    for setting, values in (
-        ("up", "xyz"),
-        ("normalisation", get_args(Normalisation)),
-        ("layout", layouts),
-    ) * 2:
-        options = [
-            {**change, setting: v} for v in values if v != getattr(adapter.interface, setting)
-        ]
-        for option in options:
-            if option != change and (count := right(option)) > best + 1:
-                change, best = option, count
-        if setting == "layout" and not change:
+    for (
+        _
+    ) in choices:  # Several things may be wrong: add the change that helps most, while one does.
+        count, option = max(
+            ((right(change | one), change | one) for one in singles), key=itemgetter(0)
+        )
+        if count <= best + 1:
             break
+        change, best = option, count
     if best - before < max(_GAIN * len(labels), _GAINED_CLOUDS):
         return None
     flags = " ".join(
@@ -141,7 +164,7 @@ def _wrong_class_order(subject: Subject) -> str | None:
     )
 
 
-def check_autoencoder(attack: AdvPC, subject: Subject, data: Dataset) -> tuple[str, bool]:
+def _check_autoencoder(attack: AdvPC, subject: Subject, data: Dataset) -> tuple[str, bool]:
     """How well the attack's auto-encoder suits the data, and whether that is a cause for doubt."""
     sample, chosen = _sample(subject, data)
     autoencoder = attack.load_autoencoder(subject.victim.device)

@@ -10,20 +10,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..attacks import AdvPC, Attack, Budget
+from ..attacks import Attack, Budget
 from ..attacks.base import as_float32
 from ..attacks.judge import distances
 from ..attacks.noise import noise_control
 from ..data import Dataset
 from ..defenses import Defense
 from ..errors import InputError
-from ..models.network import Network
-from ..models.probing import describe_interface
-from .checks import check_autoencoder, check_model
+from .checks import check_model, check_set_up
 from .goals import with_goals
 from .outcomes import outcomes
 from .rates import summarise, worst_case
-from .subjects import Named, Subject, subject
+from .subjects import Named, subject
 
 
 @dataclass(frozen=True)
@@ -77,12 +75,15 @@ def run_attacks(
     with ExitStack() as stack:
         notes: list[str] = []
         data = replace(data, points=as_float32(data.points), clean=None, provenance=None)
+        model_labelled = data.labels is None
         data = with_goals(data, models[0], target, seed, notes)
         subjects = [stack.enter_context(subject(*model, data)) for model in models]
         source = subjects[0]
         evaluation = Evaluation(_settings(source.record(), data, seed), notes)
         evaluation.settings["transfer"] = [other.record() for other in subjects[1:]]
-        _check(evaluation, subjects, data, attacks, check)
+        evaluation.settings["model_labelled"] = model_labelled
+        found, evaluation.doubts = check_set_up(subjects, data, attacks, stop=check)
+        evaluation.notes += found
         for line in evaluation.notes + evaluation.doubts:
             observer.note(line)
 
@@ -104,14 +105,11 @@ def run_attacks(
             )
             for budget, result in zip(budgets, results, strict=True):
                 key = attack.label, str(budget or "none"), against.defense
-                record = dict(zip(("attack", "budget", "through"), key, strict=True))
-                provenance = (
-                    evaluation.settings
-                    | record
-                    | {"settings": attack.settings(), "synthetic": data.synthetic}
-                )
                 attacked = replace(
-                    data, points=result.points, clean=data.points, provenance=provenance
+                    data,
+                    points=result.points,
+                    clean=data.points,
+                    provenance=_provenance(evaluation, attack, key),
                 )
                 evaluation.sets[key] = attacked
                 measures = result.distances | {"steps": result.steps}
@@ -144,6 +142,8 @@ def score_set(
             evaluation.doubts += [] if data.clean is None else check_model(scored, data, stop=False)
             judges = [scored, *(scored.behind(*entry, seed) for entry in defenses.items())]
             tables += [outcomes(judge, data, control, measures) for judge in judges]
+    if provenance.get("model_labelled"):
+        evaluation.notes.append("The set is model-labelled, by its victim.")
     if data.clean is None:
         up = data.frame.up if data.frame else "z"
         evaluation.notes.append(
@@ -168,26 +168,15 @@ def _settings(victim: dict[str, Any], data: Dataset, seed: int) -> dict[str, Any
     }
 
 
-def _check(
-    evaluation: Evaluation,
-    subjects: Sequence[Subject],
-    data: Dataset,
-    attacks: Sequence[Attack],
-    stop: bool,
-) -> None:
-    for tested in subjects:
-        adapter = tested.victim.adapter
-        if not (isinstance(adapter.model, Network) and adapter.model.card):
-            evaluation.notes.append(f"{tested.name} {describe_interface(adapter.interface)}.")
-        evaluation.doubts += check_model(tested, data, stop=stop)
-    rebuilding = {
-        attack.autoencoder: attack
-        for attack in attacks
-        if isinstance(attack, AdvPC) and attack.gamma
+def _provenance(
+    evaluation: Evaluation, attack: Attack, key: tuple[str, str, str]
+) -> dict[str, Any]:
+    return {
+        **evaluation.settings,
+        **dict(zip(("attack", "budget", "through"), key, strict=True)),
+        "settings": attack.settings(),
+        "synthetic": evaluation.settings["data"]["synthetic"],
     }
-    for attack in rebuilding.values():
-        text, poor = check_autoencoder(attack, subjects[0], data)
-        (evaluation.doubts if poor else evaluation.notes).append(text)
 
 
 def _control(attacked: Dataset, measured: dict[str, Tensor], seed: int) -> list[Tensor] | None:

@@ -34,6 +34,7 @@ def train(
     epochs: int | None = None,
     start: Path | str | None = None,
     seed: int = 0,
+    data_options: str = "",
     progress: Progress = lambda *_: None,
 ) -> Network:
     """Train a network on ``data``, write it to ``out`` with its card, and return it as saved.
@@ -41,6 +42,7 @@ def train(
     The same call resumes an interrupted run, and ends with the weights of an uninterrupted one.
     The last epoch's weights are kept: ``validation`` and ``test`` are only measured.
     ``start`` is a bundled name or a weight file to go on from, for another cycle of the schedule.
+    ``data_options`` says, for the card's command, how the data was read.
     """
     out = Path(out)
     recipe = plan(architecture, out, epochs)
@@ -50,7 +52,7 @@ def train(
     names = data.class_names or tuple(map(str, range(int(_labels(data, recipe).max()) + 1)))
 
     command = (
-        f"pointprobe train {architecture} --data {data.name} "
+        f"pointprobe train {architecture} --data {data.name}{data_options} "
         f"--epochs {recipe.epochs} --seed {seed} --out {out.name}"
     )
     checkpoint = out.with_suffix(".checkpoint")
@@ -58,19 +60,11 @@ def train(
         torch.default_generator.manual_seed(seed)
         network = build(architecture, len(names))
         if start is not None:
-            earlier = load_model(start)
-            card = getattr(earlier, "card", None)
-            if (
-                card is None
-                or card.architecture != architecture
-                or (recipe.needs_labels and card.class_names != names)
-            ):
-                raise InputError(f"{start} is not a {architecture} for the classes of {data.name}")
-            network.load_state_dict(earlier.state_dict())
-            recipe, command = (
-                recipe.continued(),
-                f"{card.command} && {command} --start {Path(start).name}",
+            earlier = _start_from(
+                network, start, architecture, names if recipe.needs_labels else None
             )
+            command = f"{earlier.command} && {command} --start {Path(start).name}"
+            recipe = recipe.continued()
         settings = {"seed": seed, "command": command, "data": data.digest()}
         _fit(network, recipe, data, validation, checkpoint, settings | asdict(recipe), progress)
 
@@ -107,6 +101,17 @@ def plan(architecture: str, out: Path, epochs: int | None) -> Recipe:
     check_whole("epochs", recipe.epochs, 1)
     check_writable(out.parent)
     return recipe
+
+
+def _start_from(
+    network: Network, source: Path | str, architecture: str, names: tuple[str, ...] | None
+) -> Card:
+    earlier = load_model(source)
+    card = getattr(earlier, "card", None)
+    if card is None or card.architecture != architecture or names not in (None, card.class_names):
+        raise InputError(f"{source} is not a {architecture} for these classes")
+    network.load_state_dict(earlier.state_dict())
+    return card
 
 
 @torch.no_grad()
