@@ -58,8 +58,14 @@ class Recipe:
 class ReconstructionRecipe(Recipe):
     needs_labels = False
 
+    reshapes: bool = False
+
+    def continued(self) -> Recipe:
+        """The first cycle fits the shapes as they are and overfits them; later ones vary them."""
+        return replace(self, reshapes=True, learning_rate=3e-3, weight_decay=0.05)
+
     def loss(self, network: Network, points: Tensor, labels: Tensor, size: int) -> Tensor:
-        points = _some_turned(points, self.turned_share)
+        points = _some_turned(_reshaped(points) if self.reshapes else points, self.turned_share)
         return geometry.chamfer(network(_subset(points, size)), points).mean()
 
     def score(self, outputs: Tensor, points: Tensor, labels: Tensor) -> tuple[str, Tensor]:
@@ -73,6 +79,22 @@ def _uniform(like: Tensor, *shape: int) -> Tensor:
 def _some_turned(points: Tensor, share: float) -> Tensor:
     chosen = torch.rand(len(points), 1, 1).to(points) < share
     return torch.where(chosen, turned(points), points)
+
+
+def _reshaped(points: Tensor) -> Tensor:
+    """New objects of the same kind: other proportions, perhaps mirrored, at the same radius."""
+    count = len(points)
+    extent = points.abs().amax(dim=1, keepdim=True).clamp(min=1e-6)
+    place = points / extent
+    # Along each axis the inside moves and the ends stay, so that flat parts stay flat.
+    slide = _uniform(points, count, 1, 3) * points.new_tensor([0.05, 0.05, 0.2])
+    swell = 0.25 * _uniform(points, count, 1, 3)
+    place = place + (slide + swell * place) * (1 - place.square())
+    stretch = 1.3 ** _uniform(points, count, 1, 3)
+    stretch[..., 0] *= (_uniform(points, count, 1) + 0.4).sign()
+    varied = place * extent * stretch
+    before, after = (cloud.norm(dim=2).amax(dim=1) for cloud in (points, varied))
+    return varied * (before / after.clamp(min=1e-6))[:, None, None]
 
 
 def _subset(points: Tensor, size: int) -> Tensor:
