@@ -1,4 +1,4 @@
-"""Shows how a 3D point-cloud classifier fails under attack, and helps harden it."""
+"""Shows how a 3D point-cloud classifier fails under attack."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
