@@ -32,6 +32,7 @@ def test_knn_lists_distinct_points_among_duplicates():
     assert (index % 3 == torch.arange(150)[:, None] % 3).all()
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf, 1e30])
 def test_indices_stay_in_range_on_broken_input(poison):
     x = torch.randn(2, 70, 3)

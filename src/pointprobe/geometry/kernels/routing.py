@@ -166,7 +166,7 @@ def add_rows(rows: Array, index: Array, sign: float, out: Array) -> None:
 @kernel
 def checksum(words: Array) -> int:
     """A sum of 32-bit ``words`` that all but certainly changes when any of them does."""
-    total = np.uint32(0)
+    total = np.uint64(0)  # In 32 bits, doubling every value would cancel out.
     for index in range(len(words)):
-        total = np.uint32(total + words[index] * np.uint32(2 * index + 1))
+        total += np.uint64(words[index]) * np.uint64(np.uint32(2 * index + 1))
     return total  # type: ignore[return-value]
