@@ -85,7 +85,7 @@ def top_k(scores: Array, out: Array) -> None:
         for rank in range(k + 1):
             ranked[rank] = taken[rank] = 0
         for item in range(count):  # Place k collects the rest, which saves a branch.
-            rank = min(np.int64(ranks[0, item]), k)
+            rank = min(int(ranks[0, item]), k)
             ranked[min(rank + taken[rank], k)] = columns[item]
             taken[rank] += 1
         for rank in range(k):
