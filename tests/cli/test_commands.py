@@ -79,6 +79,7 @@ def test_classify_resamples_and_normalises(command):
     assert status == 0
     assert len(out.splitlines()) == 3
     assert "airplane" in out.splitlines()[1]
+    assert "--up y gives airplane" in command("classify", "plane.STL")[1]
 
 
 def test_train_makes_a_surrogate(command):

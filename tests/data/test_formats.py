@@ -44,6 +44,12 @@ def test_text_as_people_save_it(name, tmp_path):
     np.testing.assert_array_equal(pp.load_points(tmp_path / name), POINTS)
 
 
+@pytest.mark.parametrize("name", ["plain.xyz", "decimal commas.txt"])
+def test_long_text_is_read_to_its_end(name, tmp_path):
+    (tmp_path / name).write_text("\ufeff" + TEXTS[name] * 9000, encoding="utf-8")
+    np.testing.assert_array_equal(pp.load_points(tmp_path / name), np.tile(POINTS, (9000, 1)))
+
+
 def write_las(path):
     las = laspy.create(point_format=0)
     las.x, las.y, las.z = POINTS.T

@@ -23,8 +23,8 @@ def classify(
 
     classifier = model_options.load(model, points)
     points = classifier.interface.points if points is None else points
-    table = classify_files(classifier, files, points=points, up=up, top=top)
-    print(table.to_string(index=False, float_format="{:.3f}".format))
+    table, doubts = classify_files(classifier, files, points=points, up=up, top=top)
+    print(table.to_string(index=False, float_format="{:.3f}".format), *doubts, sep="\n")
 
 
 def list_available() -> None:

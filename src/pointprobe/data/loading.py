@@ -43,9 +43,13 @@ def load_points(path: Source, points: int = USUAL_POINTS) -> Clouds:
     if len(stored) > 1:
         return as_clouds(stored)
     cloud = stored[0]
-    sample = cloud[:: -(-len(cloud) // 1000)].astype(float)
-    is_far = cloud.dtype != np.float32 and np.abs(sample).max() > 100 * np.ptp(sample, axis=0).max()
+    is_far = cloud.dtype != np.float32 and _is_far_from_the_origin(cloud)
     return torch.from_numpy(np.ascontiguousarray(cloud, np.float64 if is_far else np.float32))
+
+
+def _is_far_from_the_origin(cloud: np.ndarray) -> bool:
+    sample = cloud[:: -(-len(cloud) // 1000)].astype(float)
+    return np.abs(sample).max() > 100 * np.ptp(sample, axis=0).max()
 
 
 @dataclass(frozen=True)

@@ -78,10 +78,11 @@ def _from_arrays(path: Path, arrays: Mapping[str, Any], up: str) -> Stored:
         return None if values is None else np.ravel(values)
 
     ids, names = per_cloud("ids", "id"), _first(arrays, "class_names")
-    positions = [f"{path.stem}:{index}" for index in range(len(points))]
+    stem = path.stem
+    positions = [f"{stem}:{index}" for index in range(len(points))]
     stored = Stored(
         points,
-        _texts(ids) if ids is not None else positions if len(points) > 1 else [path.stem],
+        _texts(ids) if ids is not None else positions if len(points) > 1 else [stem],
         _texts(arrays["up"])[0] if "up" in arrays else up,
         # Beside a single cloud, labels are usually those of its points.
         per_cloud("labels", "label", "test_label")

@@ -22,7 +22,8 @@ def read_las(path: Path) -> np.ndarray:
     with laspy.open(path) as file:
         claimed = file.header.point_count
         check_point_count(claimed)
-        return _whole(file.read().xyz, claimed)
+        records = file.read()
+    return _whole(np.stack([records.x, records.y, records.z], axis=1), claimed)
 
 
 def read_pcd(path: Path) -> np.ndarray:

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,20 +16,24 @@ _FILLER = ' \t,;|"'
 # A comment, but not a spreadsheet's #N/A or #DIV/0!, or a row of empty cells.
 _SKIPPED = re.compile(r"""\s*(//|#(?!N/A|[A-Z/0]+[!?])|[ \t,;|"]*$)""")
 _SAMPLE_LINES = 100
+# NumPy reads a longer file faster by itself, and a shorter one faster from lines.
+_HEAD_CHARACTERS = 2**17
 
 
 def read_text(path: Path) -> np.ndarray:
     """[N, 3] float64: the columns headed x, y and z, or else the first three."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head = "".join(islice(file, _SAMPLE_LINES))
-        start, separator, columns = _layout(head.split("\n"))
+        head = file.read(_HEAD_CHARACTERS) + file.readline()
+        lines = head.split("\n")
+        start, separator, columns = _layout(lines[:_SAMPLE_LINES])
         parse = partial(
             np.loadtxt, delimiter=separator, usecols=columns, comments=None, quotechar='"', ndmin=2
         )
         # Most files are nothing but rows. A comment passes for one unless field 0 is read.
         with suppress(ValueError):
             if 0 in columns:
-                return parse(path, skiprows=start, encoding="utf-8")
+                source = lines if len(head) < _HEAD_CHARACTERS else path
+                return parse(source, skiprows=start, encoding="utf-8")
         lines = (head + file.read()).split("\n")
 
     rows = [line for line in lines[start:] if not _SKIPPED.match(line)]
