@@ -110,6 +110,12 @@ def test_bisection_lowers_a_penalty_that_is_too_heavy(penalty, weight):
     assert moves[:, 0].mean().item() == pytest.approx(0.105, abs=0.01)
 
 
+def test_a_failed_round_relaxes_the_knn_attacks_soft_terms():
+    heavy = KNN(penalty_weight=100, neighbour_weight=0)
+    assert not attack_one(heavy.changed(relaxation=1))[0].success.item()
+    assert attack_one(heavy)[0].success.item()
+
+
 def test_advpc_goes_on_until_the_reconstruction_is_fooled_too():
     _, moves = attack_one(AdvPC(autoencoder=lambda points: points / 2), pp.Linf(0.5))
     assert moves[:, 0].mean().item() == pytest.approx(0.215, abs=0.006)

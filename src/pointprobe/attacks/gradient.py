@@ -28,6 +28,8 @@ class GradientAttack(Attack):
     # Between rounds, bisect each cloud's penalty weight, or the share of the budget that it gets.
     bisect_penalty: bool = True
     shrink_budget: bool = False
+    # Each further round of a cloud that has not succeeded multiplies its soft terms by this.
+    relaxation: float = Field(default=1.0, gt=0, le=1)
     # Run every step of every round, even where that can no longer usefully change the result.
     full_schedule: bool = False
 

@@ -17,6 +17,8 @@ class KNN(GradientAttack):
     kappa: float = Field(default=15.0, ge=0)
     penalty: Literal["l2", "chamfer", "emd"] | None = "chamfer"
     bisect_penalty: bool = False
+    # The paper's weights outweigh the margin of a network whose logits are flatter than its own.
+    relaxation: float = Field(default=0.05, gt=0, le=1)
     neighbours: int = Field(default=10, ge=1)
     neighbour_weight: float = Field(default=1000.0, ge=0)
 

@@ -58,6 +58,9 @@ class Loop:
         # Adam's bias corrections, from a table so that a search's step size has no batch in it.
         counts = torch.arange(1, attack.steps + 2, dtype=torch.float64)
         self.corrections = [(1 - beta**counts).to(task.points) for beta in _BETAS]
+        self.relaxations = task.points.new_tensor(
+            [attack.relaxation**n for n in range(attack.rounds)]
+        )
 
     def run(self) -> list[Proposal]:
         task = self.task
@@ -101,6 +104,7 @@ class Loop:
             last=zeros + len(self.radii) - 1,
             spent=zeros,
             round=zeros,
+            failures=zeros,
             step=zeros,
             offsets=clean,  # Set, with the moments, when a round begins.
             mean=clean,
@@ -135,6 +139,7 @@ class Loop:
         searches.spent = searches.spent + 1
         searches.step = torch.where(over, 0, searches.step + 1)
         searches.round = searches.round + over
+        searches.failures = searches.failures + (over & (searches.kept_rank == 0))
         if self.attack.bisect_penalty:
             moved = bisect(searches.weight, up=searches.round_won)
             searches.weight = torch.where(over[:, None], moved, searches.weight)
@@ -195,7 +200,8 @@ class Loop:
             size, weighted = distance.detach(), searches.weight[:, 1] * distance
             extra = weighted if extra is None else extra + weighted
         if extra is not None:
-            gradient += _gradient(extra, points)
+            relaxed = self.relaxations[searches.failures]
+            gradient += _gradient(relaxed * extra, points)
 
         rank = (gap[0] < 0).long() + (gap < 0).all(dim=0)
         score = loss if self.attack.keep == "strongest" or size is None else size

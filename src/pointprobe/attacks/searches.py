@@ -19,6 +19,7 @@ class Searches:
     spent: Tensor
 
     round: Tensor
+    failures: Tensor  # Rounds that ended before any success.
     step: Tensor
     offsets: Tensor
     mean: Tensor  # Adam's two moments.
