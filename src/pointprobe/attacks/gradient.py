@@ -32,6 +32,8 @@ class GradientAttack(Attack):
     relaxation: float = Field(default=1.0, gt=0, le=1)
     # Run every step of every round, even where that can no longer usefully change the result.
     full_schedule: bool = False
+    # Search the built-in networks in bfloat16 where the processor has it. Verdicts are float32.
+    low_precision: bool = True
 
     @contextmanager
     def views(self, task: Task) -> Iterator[list[View]]:
@@ -54,13 +56,5 @@ class GradientAttack(Attack):
         return self.propose_all(task, [budget])[0].points
 
     def propose_all(self, task: Task, budgets: Sequence[Any]) -> list[Proposal]:
-        """Budgets of one kind share a trajectory until it touches the smallest of them."""
-        families: dict[Any, list[Any]] = {}
-        for budget in dict.fromkeys(budgets):
-            families.setdefault(budget if self.shrink_budget else type(budget), []).append(budget)
-        proposals: dict[Any, Proposal] = {}
         with self.views(task) as views:
-            for family in families.values():
-                family.sort(key=lambda budget: budget and budget.epsilon)
-                proposals.update(zip(family, Loop(self, task, views, family).run(), strict=True))
-        return [proposals[budget] for budget in budgets]
+            return Loop(self, task, views, budgets).run()

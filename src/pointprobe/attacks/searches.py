@@ -1,7 +1,7 @@
 """The state of a batch of searches, each at its own step of its own round."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,9 +13,7 @@ class Searches:
     """Every field has one entry a search: [R], or [R, N, 3] for clouds and offsets."""
 
     row: Tensor  # Which of the task's clouds.
-    # The sorted budgets, first to last, that share this search: none has constrained it yet.
-    first: Tensor
-    last: Tensor
+    budget: Tensor
     spent: Tensor
 
     round: Tensor
@@ -32,6 +30,7 @@ class Searches:
     kept: Tensor
     kept_rank: Tensor  # 2 if it fools every view, 1 if the classifier alone, else 0.
     kept_score: Tensor  # Lower is better within a rank.
+    first_gap: Tensor  # The clean cloud's distance, in logits, from fooling every view.
 
     round_won: Tensor
     record: Tensor  # The best progress of this round that was worth having.
@@ -41,7 +40,7 @@ class Searches:
         return len(self.row)
 
     def __getitem__(self, rows: Any) -> "Searches":
-        return Searches(*(field[rows] for field in vars(self).values()))
+        return Searches(*(values[rows] for values in vars(self).values()))
 
     @staticmethod
     def join(parts: Sequence["Searches"]) -> "Searches":
@@ -50,17 +49,34 @@ class Searches:
         return Searches(*(torch.cat(column) for column in columns))
 
 
-def deal(parts: Sequence[Searches], hands: int) -> Iterator[list[Searches]]:
-    """Cut the searches into at most ``hands`` batches of near-equal size, without copying."""
-    total = sum(map(len, parts))
-    hands = min(hands, total)
-    for hand in range(hands):
-        start, stop, batch = total * hand // hands, total * (hand + 1) // hands, []
-        for part in parts:
-            if stop > 0 and start < len(part):
-                batch.append(part[max(start, 0) : stop])
-            start, stop = start - len(part), stop - len(part)
-        yield batch
+@dataclass(eq=False)
+class Cloud:
+    """One cloud's searches that have not ended."""
+
+    moving: Searches
+    # Those between two rounds. They go on together once no other is moving.
+    waiting: list[Searches] = field(default_factory=list)
+    # How many passes of the model its last step took.
+    passes: int = 1
+
+    def update(self, stepped: Searches, over: Tensor, ended: Tensor, is_own_pass: Tensor) -> None:
+        self.moving, self.passes = stepped, int(is_own_pass.sum())
+        if over.any():
+            self.moving = stepped[~over]
+            self.waiting.append(stepped[over & ~ended])
+        if not len(self.moving):
+            self.moving, self.waiting, self.passes = Searches.join(self.waiting), [], 1
+
+
+def deal(clouds: Sequence[Cloud], workers: int) -> list[list[Cloud]]:
+    """A hand for each worker, with near-equal numbers of passes."""
+    hands: list[list[Cloud]] = [[] for _ in range(min(workers, len(clouds)))]
+    loads = [0] * len(hands)
+    for cloud in sorted(clouds, key=lambda cloud: -cloud.passes):
+        lightest = loads.index(min(loads))
+        hands[lightest].append(cloud)
+        loads[lightest] += cloud.passes
+    return hands
 
 
 def bisect(interval: Tensor, up: Tensor) -> Tensor:

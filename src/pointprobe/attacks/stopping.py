@@ -15,6 +15,8 @@ FOOLS_ALL = 2
 _TIE = 5e-3
 # A round ends after this many steps without this much progress. Chosen on the validation split.
 _PATIENCE, _USEFUL = 50, 0.01
+# A failed round is repeated unchanged only if it left less than this share of the first gap.
+_NEAR = 0.25
 
 
 class Observation(NamedTuple):
@@ -36,6 +38,7 @@ def is_better(attack: "GradientAttack", searches: Searches, seen: Observation) -
 
 def round_is_over(attack: "GradientAttack", searches: Searches, seen: Observation) -> Tensor:
     """Note this step's progress in ``searches``, and say whose round has ended."""
+    searches.first_gap = torch.where(searches.spent == 0, seen.gap, searches.first_gap)
     wins = seen.rank == FOOLS_ALL
     first_win = wins & ~searches.round_won
     searches.round_won = searches.round_won | wins
@@ -59,10 +62,13 @@ def round_is_over(attack: "GradientAttack", searches: Searches, seen: Observatio
 def wants_another_round(attack: "GradientAttack", searches: Searches) -> Tensor:
     remaining = searches.round + 1 < attack.rounds
     bisects = attack.shrink_budget or (attack.penalty is not None and attack.bisect_penalty)
-    if attack.full_schedule or bisects or _only_grows(attack):
+    if attack.full_schedule or bisects:
         return remaining
-    # A round that differs only by its tiny random start would settle where the last one did.
-    return remaining & (searches.kept_rank < FOOLS_ALL)
+    # A round that differs only by its tiny random start ends much as the last one did.
+    relaxes = (searches.kept_rank == 0) & (attack.relaxation < 1)
+    came_near = searches.record < _NEAR * searches.first_gap
+    fooled = searches.kept_rank == FOOLS_ALL
+    return remaining & torch.where(fooled, _only_grows(attack), relaxes | came_near)
 
 
 def _only_grows(attack: "GradientAttack") -> bool:

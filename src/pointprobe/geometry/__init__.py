@@ -19,6 +19,7 @@ from .distances import (
     point_l2,
 )
 from .edges import edge_conv
+from .kernels.simd import HAS_BFLOAT16
 from .max_mean import max_mean_pool
 from .normals import estimate_normals
 from .pooling import ball_pairs, grouped_mlp, pooled_mlp
@@ -26,6 +27,7 @@ from .search import ball_query, farthest_points, gather, knn, nearest_point
 from .workers import parallel_map, worker_count
 
 __all__ = [
+    "HAS_BFLOAT16",
     "Affine",
     "Clouds",
     "activate",

@@ -1,7 +1,7 @@
 """Shared MLPs that end in a max-pool, over whole clouds or over balls.
 
-The kernels never store the pooled layer's output, and keep only the row that won each channel.
-The backward pass recomputes the hidden layers for those rows alone.
+The kernels never store the pooled layer's output, and keep only the row that won each channel and
+the signs of the hidden layers. The backward pass visits those rows alone.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,11 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .affine import Affine, add_up
-from .dense import deactivate
 from .dispatch import Array, Pullback, as_array, as_rows, differentiable, empty, filled
 from .kernels import products, routing
+from .kernels.simd import LANES
 from .search import gather
-from .workers import parallel_map
+from .workers import lazy_map, parallel_map
 
 # Rows whose activations stay in cache from one layer to the next.
 _BLOCK_ROWS = 2048
@@ -31,13 +31,12 @@ def pooled_mlp(x: Tensor, layers: Sequence[Affine]) -> Tensor:
 
     def tuned() -> tuple[Array, Pullback]:
         rows = as_rows(x)
-        pool = _Pool(rows.__getitem__, np.arange(len(x)).repeat(x.shape[1]), len(x), layers)
+        group = np.arange(len(x)).repeat(x.shape[1])
+        pool = _Pool(rows.__getitem__, group, len(x), layers, rectified=False)
 
         def pullback(gradient: Array) -> list[Array | None]:
             to_rows = filled(0, *rows.shape)
-            blocks, to_weights = pool.backward(gradient, slope=1)
-            for winners, to_winners in blocks:
-                to_rows[winners] = to_winners
+            to_weights = pool.backward(gradient, to_rows.__setitem__)
             return [to_rows, *to_weights]
 
         return pool.best, pullback
@@ -70,14 +69,16 @@ def grouped_mlp(
             routing.join_pairs(member_rows, centre_rows, first, second, joined)
             return joined
 
-        pool = _Pool(rows, centre, len(centre_rows), layers)
+        pool = _Pool(rows, centre, len(centre_rows), layers, rectified=True)
 
         def pullback(gradient: Array) -> list[Array | None]:
             to_members, to_centres = filled(0, *member_rows.shape), filled(0, *centre_rows.shape)
-            blocks, to_weights = pool.backward(gradient.reshape(pool.best.shape), slope=0)
-            for winners, to_winners in blocks:
-                routing.add_rows(to_winners, member[winners], 1.0, to_members)
-                routing.add_rows(to_winners, centre[winners], -1.0, to_centres)
+
+            def receive(winners: Array, to_winners: Array) -> None:
+                pairs = member[winners], centre[winners]
+                routing.split_pairs(to_winners, *pairs, to_members, to_centres)
+
+            to_weights = pool.backward(gradient.reshape(pool.best.shape), receive)
             return [to_members, to_centres, *to_weights]
 
         return pool.best.reshape(*centres.shape[:2], -1), pullback
@@ -104,7 +105,10 @@ def _plain_mlp(x: Tensor, weights: Sequence[Tensor]) -> Tensor:
 
 
 class _Pool:
-    """The tuned MLP and maximum over rows that are sorted by ``group`` and made on demand."""
+    """The tuned MLP and maximum over rows that are sorted by ``group`` and made on demand.
+
+    ``rectified`` says that the rows are the output of a ReLU, which the backward pass includes.
+    """
 
     def __init__(
         self,
@@ -112,6 +116,8 @@ class _Pool:
         group: Array,
         count: int,
         layers: Sequence[Affine],
+        *,
+        rectified: bool,
     ) -> None:
         self.rows, self.hidden, self.last = rows, layers[:-1], layers[-1]
         self.best = filled(-np.inf, count, len(self.last.weight))
@@ -125,9 +131,21 @@ class _Pool:
             )
         ]
 
+        # Of each layer's input.
+        self.signs = [
+            np.empty((len(group), -(-layer.weight.shape[1] // LANES)), np.uint64)
+            if rectified or depth
+            else None
+            for depth, layer in enumerate(layers)
+        ]
+
         def forward(block: tuple[slice, slice]) -> None:
             span = block[1]
-            operands = self.last.forward.operands(self._activations(span)[-1])
+            activations = self._activations(span)
+            for activation, signs in zip(activations, self.signs, strict=True):
+                if signs is not None:
+                    routing.note_signs(activation, signs[span])
+            operands = self.last.forward.operands(activations[-1])
             products.linear_max(*operands, group[span], self.best, self.winner)
 
         parallel_map(forward, self.blocks)
@@ -139,33 +157,38 @@ class _Pool:
         return activations
 
     def backward(
-        self, gradient: Array, slope: float
-    ) -> tuple[list[tuple[Array, Array]], list[Array | None]]:
-        """Each block's winning rows with their gradients, and the weights' gradients.
-
-        ``slope`` is that of the activation which made the rows.
-        """
+        self, gradient: Array, receive: Callable[[Array, Array], None]
+    ) -> list[Array | None]:
+        """Give ``receive`` the winning rows with their gradients, and return the weights'."""
         gradient = np.where(self.best == -np.inf, np.float32(0), gradient)
+        weight = as_array(self.last.weight)
+        trainable = any(layer.trainable for layer in (*self.hidden, self.last))
 
-        def backward(block: tuple[slice, slice]) -> tuple[tuple[Array, Array], list[Array | None]]:
+        def backward(block: tuple[slice, slice]) -> tuple[Array, Array, list[Array | None]]:
             groups, span = block
             winner, pooled = self.winner[groups], gradient[groups]
             winners, place = routing.winning_rows(winner, pooled, span.stop - span.start)
             winners += span.start
-            *inputs, features = self._activations(winners)
-            weight = as_array(self.last.weight)
+            inputs = self._activations(winners) if trainable else []
 
-            to_weights: list[Array | None] = [None, None]
+            to_weights: list[Array | None] = [None] * 2 * len(self.signs)
             if self.last.trainable:
-                to_weights = [filled(0, *weight.shape), pooled.sum(0)]
-                routing.unpool(winner, place, pooled, features, to_weights[0], True)
-            to_rows = filled(0, *features.shape)
+                to_weights[-2:] = filled(0, *weight.shape), pooled.sum(0)
+                routing.unpool(winner, place, pooled, inputs[-1], to_weights[-2], True)
+            to_rows = filled(0, len(winners), weight.shape[1])
             routing.unpool(winner, place, pooled, weight, to_rows, False)
-            for layer, rows in zip(self.hidden[::-1], inputs[::-1], strict=True):
-                to_rows = deactivate(to_rows, features, 0)
-                to_weights = layer.gradients(rows, to_rows) + to_weights
-                to_rows, features = layer.backward(to_rows), rows
-            return (winners, deactivate(to_rows, features, slope)), to_weights
+            for depth, layer in reversed(list(enumerate(self.hidden))):
+                routing.gate_by_signs(to_rows, self.signs[depth + 1], winners)
+                if trainable:
+                    to_weights[2 * depth : 2 * depth + 2] = layer.gradients(inputs[depth], to_rows)
+                to_rows = layer.backward(to_rows)
+            if self.signs[0] is not None:
+                routing.gate_by_signs(to_rows, self.signs[0], winners)
+            return winners, to_rows, to_weights
 
-        results = parallel_map(backward, self.blocks)
-        return [rows for rows, _ in results], add_up([weights for _, weights in results])
+        # In order, for sums that do not depend on the workers; lazily, while rows are in cache.
+        to_weights = []
+        for winners, to_rows, parts in lazy_map(backward, self.blocks):
+            receive(winners, to_rows)
+            to_weights.append(parts)
+        return add_up(to_weights)

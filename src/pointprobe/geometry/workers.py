@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from functools import cache
@@ -40,15 +40,20 @@ if hasattr(os, "register_at_fork"):
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """``[function(item) for item in items]`` on the workers, in the caller's gradient mode."""
+    return list(lazy_map(function, items))
+
+
+def lazy_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """As ``parallel_map``, giving each result as soon as those before it have been taken."""
     if len(items) < 2 or worker_count() == 1:
-        return [function(item) for item in items]
+        return map(function, items)
     context, gradients = copy_context(), torch.is_grad_enabled()
 
     def run(item: T) -> R:
         with torch.set_grad_enabled(gradients):
             return context.copy().run(function, item)
 
-    return list(_pool(worker_count()).map(run, items))
+    return _pool(worker_count()).map(run, items)
 
 
 def spans(count: int, longest: int) -> list[slice]:

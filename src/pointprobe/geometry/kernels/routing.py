@@ -4,6 +4,7 @@ import numpy as np
 
 from .simd import (
     LANES,
+    above,
     broadcast,
     kernel,
     load,
@@ -31,6 +32,25 @@ def gate(gradient: Array, activation: Array, slope: float, out: Array) -> None:
         for column in range(0, out.shape[1], LANES):
             value = load(gradient, row, column)
             store(out, row, column, pick(load(activation, row, column), zero, value, value * leak))
+
+
+@kernel
+def note_signs(activation: Array, signs: Array) -> None:
+    """One bit a channel in ``signs`` [rows, strips], set where the activation is positive."""
+    zero = splat(0)
+    for row in range(len(activation)):
+        for strip in range(signs.shape[1]):
+            signs[row, strip] = above(load(activation, row, strip * LANES), zero)
+
+
+@kernel
+def gate_by_signs(gradient: Array, signs: Array, rows: Array) -> None:
+    """Take the gradient of the given ``rows`` back through a ReLU, in place."""
+    zero = splat(0)
+    for place in range(len(rows)):
+        for strip in range(signs.shape[1]):
+            value = load(gradient, place, strip * LANES)
+            store(gradient, place, strip * LANES, pick_bits(signs[rows[place], strip], value, zero))
 
 
 @kernel
@@ -154,13 +174,15 @@ def join_pairs(members: Array, centres: Array, member: Array, centre: Array, out
 
 
 @kernel
-def add_rows(rows: Array, index: Array, sign: float, out: Array) -> None:
-    """``out[index] += sign * rows``, where an index may repeat."""
-    scale = splat(sign)
-    for row in range(len(rows)):
-        for column in range(0, out.shape[1], LANES):
-            total = multiply_add(scale, load(rows, row, column), load(out, index[row], column))
-            store(out, index[row], column, total)
+def split_pairs(
+    gradient: Array, member: Array, centre: Array, to_members: Array, to_centres: Array
+) -> None:
+    """Add the gradient of ``members[member] - centres[centre]`` to those of its terms."""
+    for row in range(len(gradient)):
+        for column in range(0, gradient.shape[1], LANES):
+            value = load(gradient, row, column)
+            store(to_members, member[row], column, load(to_members, member[row], column) + value)
+            store(to_centres, centre[row], column, load(to_centres, centre[row], column) - value)
 
 
 @kernel
