@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from pointprobe.models.punet import OFFSET_UNIT, SCALES
+
 
 def _squared_distances(a, b):
     return (a * a).sum(2, keepdim=True) - 2 * a @ b.mT + (b * b).sum(2)[:, None]
@@ -119,12 +121,45 @@ def pointnet2(net, points):
     return _head(net, _group_mlp(net.sa3.mlp_convs, net.sa3.mlp_bns, whole)[:, 0], 0.4)
 
 
-def autoencoder(net, points):
+def autoencoder(net, points, extra_code=()):
     x = points.mT
     for linear, norm in net.encoder:
         x = F.relu(norm(F.conv1d(x, linear.weight[:, :, None])))
     first, second, last = net.decoder
-    return last(F.relu(second(F.relu(first(x.max(2).values))))).view(len(points), -1, 3)
+    code = torch.cat([x.max(2).values, *extra_code], dim=1)
+    return last(F.relu(second(F.relu(first(code))))).view(len(points), -1, 3)
+
+
+def boxed_autoencoder(net, points):
+    low, high = points.min(1, True).values, points.max(1, True).values
+    middle, sides = (low + high) / 2, high - low + 0.04
+    return autoencoder(net, 2 * (points - middle) / sides, [1.5 * sides[:, 0]]) * sides + middle
+
+
+def _relu_stack(layers, x):
+    for layer in layers:
+        x = F.relu(layer(x))
+    return x
+
+
+def punet(net, points):
+    members, features, joined = points, points[..., :0], [points]
+    for depth, (level, scale) in enumerate(zip(net.levels, SCALES, strict=True)):
+        centres = _take(members, _farthest(members, -(-members.shape[1] // 2))) if depth else points
+        index = _ball(members, centres, scale)
+        offsets = (_take(members, index) - centres[:, :, None]) / scale.radius
+        groups = torch.cat([offsets, _take(features, index)], dim=3)
+        members, features = centres, _relu_stack(level, groups).max(2).values
+        seen = features
+        if depth:
+            gaps, index = (points[:, :, None] - centres[:, None]).square().sum(3).topk(3, 2, False)
+            weights = F.normalize(1 / (gaps + 1e-6), p=1, dim=2)
+            seen = (_take(features, index) * weights[..., None]).sum(2)
+            seen = _relu_stack(net.narrowings[depth - 1], seen)
+        joined.append(seen)
+    x, (hidden, last) = torch.cat(joined, dim=2), net.output
+    offsets = [last(_relu_stack([*branch, hidden], x)) for branch in net.branches]
+    return torch.cat([points + OFFSET_UNIT * offset for offset in offsets], dim=1)
 
 
 FORMS = {
@@ -134,6 +169,8 @@ FORMS = {
     "dgcnn": dgcnn,
     "ldgcnn": ldgcnn,
     "autoencoder": autoencoder,
+    "autoencoder-defense": boxed_autoencoder,
+    "pu-net": punet,
 }
 
 

@@ -1,11 +1,11 @@
-"""Shows how a 3D point-cloud classifier fails under attack."""
+"""Shows how a 3D point-cloud classifier fails under attack, and helps harden it."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import attacks, defenses, geometry
-    from .api import evaluate, score
+    from .api import estimate_study, evaluate, load_run, run_study, score
     from .attacks import L2, Linf, PointL2
     from .data import Dataset, load_data, load_points, save_set
     from .defenses import load_defense
@@ -24,12 +24,15 @@ __all__ = [
     "adapt",
     "attacks",
     "defenses",
+    "estimate_study",
     "evaluate",
     "geometry",
     "load_data",
     "load_defense",
     "load_model",
     "load_points",
+    "load_run",
+    "run_study",
     "save_set",
     "score",
     "train",

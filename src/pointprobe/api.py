@@ -1,30 +1,38 @@
 """The jobs that the command line offers, as functions that take names or objects alike."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import chdir
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from .attacks import Adv3D, Attack, Budget, Linf
-from .attacks.budgets import parse_budget
-from .attacks.registry import parse_attack
+import torch
+
+from .attacks import Attack, Budget
 from .data import Dataset, load_data
-from .defenses import Defense, load_defense
+from .data.saving import file_name
+from .defenses.registry import DefenseLike
 from .errors import InputError, check_whole
 from .files import check_unused, check_writable
-from .models.network import DESIGN_POINTS
-from .reporting import Report
-from .studies.evaluation import Evaluation, Observer, run_attacks, score_set
-from .studies.subjects import ModelLike, Named, distinct, resolved
+from .reporting import Report, load_run
+from .studies.bench import Bench, ModelLike, ModelSource, as_source, check_device
+from .studies.experiment import Experiment, Observer
+from .studies.grid import ADVERSARIAL_TRAINING, Grid
+from .studies.manifest import read_manifest
+from .studies.running import finished, outline
+from .studies.scoring import score_set
+from .studies.store import check_folder
+from .studies.study import DEFAULT_ATTACK, Study, attacks_and_budgets, read_study, study_from
+from .studies.subjects import distinct
+
+__all__ = ["estimate_study", "evaluate", "load_run", "run_study", "score"]
 
 DataLike = Dataset | str | PathLike[str]
-DefenseLike = str | Callable[..., Any]
 Folder = str | PathLike[str] | None
-
-DEFAULT_ATTACK = Adv3D(keep="strongest")
-DEFAULT_BUDGET = Linf(0.04)
+StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 
 
+@torch.inference_mode(False)
 def evaluate(
     model: ModelLike = "pointnet",
     data: DataLike = "shapes",
@@ -33,41 +41,71 @@ def evaluate(
     budgets: Sequence[Budget | str] = (),
     transfer: Sequence[ModelLike] | Mapping[str, ModelLike] = (),
     defenses: Sequence[DefenseLike] = (),
+    adaptive: bool = True,
     target: Any = None,
     seed: int = 0,
     out: Folder = None,
+    under: Folder = None,
     name: str | None = None,
     check: bool = True,
+    device: str = "auto",
+    scheduler: str | None = None,
     observer: Observer | None = None,
 ) -> Report:
     """Run every attack at every budget on ``model``, and try the clouds on the ``transfer`` models.
 
     Each defence gets oblivious rows, from those clouds, and adaptive rows, from attacks through it.
-    ``target`` is a class name or number, one number a cloud, "random" or "stored". ``out`` is a
-    new folder for the results, and ``name`` is what they call the model. Without ``check``, a
-    set-up that looks wrong is reported as a doubt instead of stopping the run.
+    ``target`` is a class name or number, one number a cloud, "random", "others" or "stored".
+    ``out`` is a folder for the results, where the same call resumes; or else they get a folder of
+    their own ``under`` another. ``name`` is what they call the model. Without ``check``, a set-up
+    that looks wrong is reported as a doubt instead of stopping the run.
     """
     check_whole("seed", seed, 0)
-    chosen, limits = plan(attacks, budgets, out)
-    guards = _defenses(defenses)
-
-    size = len(data.points[0]) if isinstance(data, Dataset) else DESIGN_POINTS
-    found, adapter = resolved(model, size)
-    models = _named([(name or found, adapter)], transfer, size)
+    chosen, limits = plan(attacks, budgets, out, device)
+    source, guards = as_source(model), _defenses(defenses)
+    models = _named([(name or source.name(), source)], transfer)
+    bench = Bench(models, _listed(attacks) or [DEFAULT_ATTACK], guards, Path.cwd(), device)
     if not isinstance(data, Dataset):
-        data = load_data(data, points=adapter.interface.points, seed=seed)
-    evaluation = run_attacks(
-        models,
-        data,
-        chosen,
-        limits,
-        guards,
-        target=target,
-        seed=seed,
-        check=check,
-        observer=observer or Observer(),
-    )
-    return _report(evaluation, out)
+        data = load_data(data, points=source.load().interface.points, seed=seed)
+    victim, *others = models
+    grid = Grid([victim], chosen, limits, others, list(guards), [int(seed)], adaptive)
+    experiment = Experiment(bench, [grid], data, target=target, check=check)
+    if out is None and under is not None:
+        out = Path(under, f"{file_name(victim)}_{experiment.identity()[:8]}")
+    return _run(experiment, None if out is None else Path(out), observer, scheduler, ())
+
+
+@torch.inference_mode(False)
+def run_study(
+    study: StudyLike,
+    out: str | PathLike[str],
+    *,
+    reuse: Sequence[str | PathLike[str]] = (),
+    device: str = "auto",
+    scheduler: str | None = None,
+    observer: Observer | None = None,
+) -> Report:
+    """Run a study file, or a dict of its keys, in the folder ``out``, where the same call resumes.
+
+    Jobs that the runs in ``reuse`` have done are not done again.
+    """
+    study, home, folder, others = _prepared(study, out, reuse, device)
+    with chdir(home):
+        return _run(_experiment(study, device), folder, observer, scheduler, others)
+
+
+@torch.inference_mode(False)
+def estimate_study(
+    study: StudyLike,
+    out: str | PathLike[str],
+    *,
+    reuse: Sequence[str | PathLike[str]] = (),
+    device: str = "auto",
+) -> str:
+    """The grid, and about how long ``run_study`` would take. Nothing is written."""
+    study, home, folder, others = _prepared(study, out, reuse, device)
+    with chdir(home):
+        return outline(_experiment(study, device), folder, others)
 
 
 def score(
@@ -78,61 +116,84 @@ def score(
     out: Folder = None,
 ) -> Report:
     """Classify a saved adversarial set with each model, moving and resampling nothing."""
-    _check_out(out)
+    if out is not None:
+        check_unused(Path(out))
+        check_writable(Path(out))
     if not isinstance(data, Dataset):
         data = load_data(data, normalise=False)
-    if not (named := _named([], models, len(data.points[0]))):
+    if not (named := _named([], models)):
         raise InputError("name at least one model to score the clouds on")
-    return _report(score_set(named, data, _defenses(defenses)), out)
+    for source in named.values():
+        source.load(len(data.points[0]))
+    report = Report.of(score_set(Bench(named, [], _defenses(defenses), Path.cwd()), data))
+    if out is not None:
+        report.save(Path(out))
+    return report
 
 
-def plan(attacks: Any, budgets: Any, out: Folder) -> tuple[list[Attack], list[Any]]:
+def plan(attacks: Any, budgets: Any, out: Folder, device: str) -> tuple[list[Attack], list[Any]]:
     """The attacks and budgets as objects, after every check that needs no model or data."""
-    chosen = [parse_attack(a) if isinstance(a, str) else a for a in _listed(attacks)] or [
-        DEFAULT_ATTACK
-    ]
-    if wrong := [attack for attack in chosen if not isinstance(attack, Attack)]:
-        raise InputError(f"an attack is a name or an object such as AdvPC(), not {wrong[0]!r}")
-    labels = [attack.label for attack in chosen]
-    if len(set(labels)) < len(labels):
-        raise InputError(f"the attack {max(labels, key=labels.count)} is given twice")
-    limits: list[Any] = [parse_budget(b) if isinstance(b, str) else b for b in _listed(budgets)]
-    limits = list(dict.fromkeys(limits)) or [
-        DEFAULT_BUDGET if any(a.needs_budget for a in chosen) else None
-    ]
-    for attack in chosen:
-        attack.check(limits)
-    _check_out(out)
-    return chosen, limits
+    check_device(device)
+    planned = attacks_and_budgets(_listed(attacks), _listed(budgets))
+    if out is not None:
+        check_folder(Path(out))
+    return planned
+
+
+def _prepared(
+    study: StudyLike, out: Any, reuse: Sequence[Any], device: str
+) -> tuple[Study, Path, Path, list[Path]]:
+    """The study, the folder at which its paths start, and the absolute folders of the runs."""
+    home = Path.cwd()
+    if isinstance(study, str | PathLike):
+        home = Path(study).parent
+        study = read_study(Path(study))
+    elif not isinstance(study, Study):
+        study = study_from(dict(study))
+    check_device(device)
+    check_folder(Path(out))
+    for other in _listed(reuse):
+        read_manifest(Path(other))
+    return study, home, Path(out).absolute(), [Path(other).absolute() for other in _listed(reuse)]
+
+
+def _experiment(study: Study, device: str) -> Experiment:
+    experiment = study.experiment(device)
+    experiment.manifest |= {"title": study.title, "paper": study.paper}
+    return experiment
+
+
+def _run(
+    experiment: Experiment,
+    folder: Path | None,
+    observer: Observer | None,
+    scheduler: str | None,
+    reuse: Sequence[Path],
+) -> Report:
+    running = finished(experiment, folder, observer or Observer(), scheduler=scheduler, reuse=reuse)
+    with running as evaluation:
+        report = Report.of(evaluation)
+        if folder is not None:
+            report.write(folder)
+    return report
 
 
 def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
-def _named(first: list[Named], others: Any, points: int) -> list[Named]:
+def _named(first: list[tuple[str, ModelSource]], others: Any) -> dict[str, ModelSource]:
     if isinstance(others, Mapping):
-        models = first + [(name, resolved(model, points)[1]) for name, model in others.items()]
+        models = first + [(name, as_source(model)) for name, model in others.items()]
     else:
-        models = first + [resolved(model, points) for model in _listed(others)]
+        models = first + [(source.name(), source) for source in map(as_source, _listed(others))]
     names = distinct([name for name, _ in models])
-    return [(name, adapter) for name, (_, adapter) in zip(names, models, strict=True)]
+    return {name: source for name, (_, source) in zip(names, models, strict=True)}
 
 
-def _defenses(sources: Any) -> dict[str, Defense]:
+def _defenses(sources: Any) -> dict[str, DefenseLike]:
     sources = _listed(sources)
     names = [s if isinstance(s, str) else getattr(s, "__name__", type(s).__name__) for s in sources]
-    return dict(zip(distinct(["none", *names])[1:], map(load_defense, sources), strict=True))
-
-
-def _check_out(out: Folder) -> None:
-    if out is not None:
-        check_unused(Path(out))
-        check_writable(Path(out))
-
-
-def _report(evaluation: Evaluation, out: Folder) -> Report:
-    report = Report(**vars(evaluation))
-    if out is not None:
-        report.save(Path(out))
-    return report
+    if ADVERSARIAL_TRAINING in names:
+        raise InputError(f"{ADVERSARIAL_TRAINING} needs a study file, to name its training data")
+    return dict(zip(distinct(["none", *names])[1:], sources, strict=True))

@@ -13,6 +13,10 @@ F = TypeVar("F", bound=Callable[..., None])
 
 def _one_line(owner: str, error: ValidationError) -> InputError:
     first = error.errors()[0]
+    if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+        return cause  # Of settings inside these.
+    if first["type"] == "missing":
+        return InputError(f"{owner} needs {first['loc'][0]}")
     setting = f"{first['loc'][0]}={first['input']!r}: " if first["loc"] else ""
     return InputError(f"{owner}: {setting}{first['msg'].lower()}")
 

@@ -69,7 +69,8 @@ def test_a_cloud_gets_the_same_bits_in_any_batch(network):
 
 def test_clouds_may_differ_in_size(network):
     ragged = [clouds(1, size)[0] * scale for size, scale in [(32, 1), (90, 1), (32, 0.5), (1, 1)]]
-    assert torch.equal(network(ragged), torch.cat([network(cloud[None]) for cloud in ragged]))
+    for found, cloud in zip(network(ragged), ragged, strict=True):
+        assert torch.equal(found, network(cloud[None])[0])
 
 
 def test_second_derivatives_match_the_plain_definitions(network):
@@ -114,7 +115,12 @@ def test_gradients_still_flow_after_inference_mode(network):
 
 def test_runs_without_reading_values(name):
     result = build(name, 7).eval().to("meta")(torch.empty(2, 40, 3, device="meta"))
-    assert result.shape == ((2, 1024, 3) if name == "autoencoder" else (2, 7))
+    shapes = {
+        "autoencoder": (2, 1024, 3),
+        "autoencoder-defense": (2, 1024, 3),
+        "pu-net": (2, 80, 3),
+    }
+    assert result.shape == shapes.get(name, (2, 7))
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ..errors import InputError
-from ..models import load_model
 from ..models.autoencoder import AutoEncoder
 from ..models.borrowing import frozen
+from ..models.loading import load_network
 from .base import Task
 from .budgets import Budget
 from .gradient import GradientAttack
@@ -33,10 +32,10 @@ class AdvPC(GradientAttack):
     def load_autoencoder(self, device: torch.device | None = None) -> Callable[[Tensor], Tensor]:
         if callable(self.autoencoder):
             return self.autoencoder
-        network = load_model(self.autoencoder)
-        if not isinstance(network, AutoEncoder):
-            raise InputError(f"{self.autoencoder} is not an auto-encoder")
-        return network.to(device)
+        return load_network(self.autoencoder, AutoEncoder, "an auto-encoder").to(device)
+
+    def typical_passes(self) -> float:
+        return super().typical_passes() * (2 if self.gamma else 1)
 
     def check(self, budgets: Sequence[Budget | None]) -> None:
         super().check(budgets)

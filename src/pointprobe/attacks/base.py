@@ -27,7 +27,7 @@ class Task:
     points: Tensor  # [B, N, 3]
     labels: Tensor  # [B]
     targets: Tensor | None  # [B]
-    indices: Tensor  # [B]: each cloud's position in the whole set
+    indices: Tensor  # [B]: each cloud's position among the victim's
     victim: Victim
     seed: int
     # Told how many (cloud, budget) pairs have just been finished.
@@ -38,7 +38,7 @@ class Task:
         return self.victim.logits(points, self.indices[rows])
 
     def random(self, row: int, *purpose: int) -> np.random.Generator:
-        return cloud_random(self.seed, int(self.indices[row]), *purpose)
+        return cloud_random(self.seed, self.victim.first + int(self.indices[row]), *purpose)
 
 
 def cloud_random(seed: int, index: int, *purpose: int) -> np.random.Generator:
@@ -139,6 +139,10 @@ class Attack(Settings):
             proposals.append(Proposal(self.propose(own, budget), torch.zeros_like(task.labels)))
             task.advance(len(task.points))
         return proposals
+
+    def typical_passes(self) -> float:
+        """Gradient passes of the model that a cloud takes, for estimates of time."""
+        return 1
 
     def adaptive(self) -> "Attack | None":
         """The form to run through a defence, or None if that would change nothing."""

@@ -42,6 +42,11 @@ class Budget(ABC):
     def project(offsets: Tensor, radius: Tensor) -> Tensor:
         """The nearest offsets within each cloud's radius; those inside are returned to the bit."""
 
+    @classmethod
+    def steepest(cls, gradient: Tensor) -> Tensor:
+        """The offsets of size 1 that go furthest along ``gradient``."""
+        return cls.project(gradient * 1e12, torch.ones_like(gradient[:, 0, 0]))
+
     def noise(self, size: int, random: np.random.Generator) -> Tensor:
         """Random offsets [size, 3] that use the whole budget."""
         direction = torch.from_numpy(random.standard_normal((1, size, 3), np.float32))

@@ -13,18 +13,32 @@ from .budgets import Budget
 from .loop import Loop
 from .losses import View, direct_view
 
+Keep = Literal["smallest", "strongest", "latest", "last"]
+Loss = Literal["margin", "cross-entropy"]
+
 
 class GradientAttack(Attack):
-    """Adam on a margin loss, projected onto the budget after every step."""
+    """By default Adam on a margin loss, projected onto the budget after every step."""
 
     steps: int = Field(default=200, ge=1)
     rounds: int = Field(default=2, ge=1)  # Each starts afresh, close to the clean cloud.
-    learning_rate: float = Field(default=0.01, gt=0)
+    random_start: bool = False  # Anywhere in the budget instead.
+    loss: Loss = "margin"
     kappa: float = Field(default=30.0, ge=0)
-    keep: Literal["smallest", "strongest"] = "smallest"
+    # "steepest" steps `learning_rate / steps` of the budget, in the budget's own norm.
+    update: Literal["adam", "steepest"] = "adam"
+    learning_rate: float = Field(default=0.01, gt=0)
+    momentum: float = Field(default=0.0, ge=0)  # Of "steepest".
+    # "latest" is the last successful iterate, and "last" the last one, whatever it achieves.
+    keep: Keep = "smallest"
+    # Whether an iterate that fools the classifier, but not on every view, counts as a failure.
+    needs_every_view: bool = False
+    # "forward" lets the offsets leave the budget, and projects a copy inside the loss.
+    projection: Literal["step", "forward"] = "step"
     # A soft constraint, which makes the budget optional and is what "smallest" then measures.
     penalty: Literal["l2", "chamfer", "emd"] | None = None
     penalty_weight: float | None = Field(default=None, gt=0)
+    smallest_by: Literal["penalty", "budget"] = "penalty"
     # Between rounds, bisect each cloud's penalty weight, or the share of the budget that it gets.
     bisect_penalty: bool = True
     shrink_budget: bool = False
@@ -44,13 +58,19 @@ class GradientAttack(Attack):
         """A further loss [B] that does not involve the classifier."""
         return None
 
+    def typical_passes(self) -> float:
+        """Rounds that may stop early took about a sixth of their steps on the bundled networks."""
+        runs_out = self.full_schedule or self.keep in ("last", "latest")
+        return self.rounds * self.steps if runs_out else min(self.steps, self.rounds * 35)
+
     def adaptive(self) -> Attack:
         # The smallest iterate only just fools the attacker's own draw of a random defence.
-        return self.changed(keep="strongest")
+        return self.changed(keep="strongest") if self.keep == "smallest" else self
 
     @property
     def needs_budget(self) -> bool:
-        return self.penalty is None or self.shrink_budget
+        uses_radius = self.shrink_budget or self.random_start or self.update == "steepest"
+        return self.penalty is None or uses_radius or self.smallest_by == "budget"
 
     def propose(self, task: Task, budget: Budget) -> Clouds:
         return self.propose_all(task, [budget])[0].points

@@ -5,7 +5,7 @@ cloud that ends gives its place to the next, and no search affects another's res
 cloud begin each round together, so they need one pass between them until a budget parts them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -18,12 +18,12 @@ from .losses import View
 from .objective import Objective
 from .searches import Cloud, Searches, bisect, deal
 from .stopping import Observation, is_better, round_is_over, wants_another_round
+from .updates import Adam, Steepest
 
 if TYPE_CHECKING:
     from .gradient import GradientAttack
 
 _START_NOISE = 1e-5
-_BETAS = (0.9, 0.999)
 # A penalty's weight is bisected between zero and this multiple of its first value.
 _WEIGHT_RANGE = 8
 # Points in a batch. Networks that hold every edge in memory are fastest on two clouds.
@@ -40,7 +40,7 @@ class Loop:
         views: Sequence[View],
         budgets: Sequence[Budget | None],
     ) -> None:
-        self.attack, self.task = attack, task
+        self.attack, self.task, self.budgets = attack, task, budgets
         self.threaded = task.victim.is_tuned and all(view.is_reentrant for view in views)
         self.is_rough = self.threaded and attack.low_precision and geometry.HAS_BFLOAT16
         foreign_points = _CPU_POINTS if task.points.is_cpu else _GPU_POINTS
@@ -59,9 +59,9 @@ class Loop:
                 for budget in budgets
             ]
         )
-        # Adam's bias corrections, from a table so that a search's step size has no batch in it.
-        counts = torch.arange(1, attack.steps + 2, dtype=torch.float64)
-        self.corrections = [(1 - beta**counts).to(task.points) for beta in _BETAS]
+        self.update = (
+            Adam(attack, task.points) if attack.update == "adam" else Steepest(attack, self._across)
+        )
 
     def run(self) -> list[Proposal]:
         task = self.task
@@ -115,9 +115,15 @@ class Loop:
         """Judge each search's iterate, then move it on or end its round. Returns those ended."""
         searches = Searches.join([cloud.moving for cloud in hand])
         self._begin_rounds(searches)
-        self._constrain(searches)
-        points = self.task.points[searches.row] + searches.offsets
+        is_free = self.attack.projection == "forward"
+        free = searches.offsets.detach().requires_grad_(is_free)
+        inside = self._projected(searches, free)
+        points = self.task.points[searches.row] + inside.detach()
         seen, gradient, is_own_pass = self._observe(searches, points)
+        if not is_free:
+            searches.offsets = inside
+        elif inside is not free:
+            (gradient,) = torch.autograd.grad(inside, free, gradient)
 
         better = is_better(self.attack, searches, seen)
         searches.kept = torch.where(better[:, None, None], points, searches.kept)
@@ -126,7 +132,10 @@ class Loop:
         over = round_is_over(self.attack, searches, seen)
         ended = over & ~wants_another_round(self.attack, searches)
 
-        self._descend(searches, gradient)
+        searches.offsets = searches.offsets - self.update(searches, gradient)
+        if self.attack.keep == "last":
+            inside = self._projected(searches, searches.offsets)
+            searches.kept = self.task.points[searches.row] + inside
         searches.spent = searches.spent + 1
         searches.step = searches.step + 1
         if over.any():
@@ -140,8 +149,12 @@ class Loop:
     def _begin_rounds(self, searches: Searches) -> None:
         for index in (searches.step == 0).nonzero()[:, 0].tolist():
             random = self.task.random(int(searches.row[index]), int(searches.round[index]))
-            start = random.normal(0, _START_NOISE, searches.offsets.shape[1:])
-            searches.offsets[index] = torch.from_numpy(start)
+            budget, size = self.budgets[int(searches.budget[index])], searches.offsets.shape[1]
+            searches.offsets[index] = (
+                budget.noise(size, random)
+                if budget and self.attack.random_start
+                else torch.from_numpy(random.normal(0, _START_NOISE, (size, 3)))
+            )
             searches.mean[index] = searches.square[index] = 0
             searches.round_won[index], searches.record_step[index] = False, 0
             searches.record[index] = torch.inf
@@ -157,21 +170,35 @@ class Loop:
             moved = bisect(searches.shrinkage, up=~searches.round_won)
             searches.shrinkage = torch.where(over[:, None], moved, searches.shrinkage)
 
-    def _constrain(self, searches: Searches) -> None:
-        radius = self.radii[searches.budget, searches.row] * searches.shrinkage[:, 1]
+    def _by_kind(
+        self, searches: Searches, compute: Callable[[type[Budget]], Tensor], otherwise: Tensor
+    ) -> Tensor:
+        """For each search, what ``compute`` gives for the kind of its budget."""
         for kind, is_of_kind in self.kinds.items():
-            inside = kind.project(searches.offsets, radius)
-            chosen = is_of_kind[searches.budget, None, None]
-            searches.offsets = torch.where(chosen, inside, searches.offsets)
+            chosen = is_of_kind[searches.budget].view(-1, *[1] * (otherwise.ndim - 1))
+            otherwise = torch.where(chosen, compute(kind), otherwise)
+        return otherwise
+
+    def _radius(self, searches: Searches) -> Tensor:
+        return self.radii[searches.budget, searches.row] * searches.shrinkage[:, 1]
+
+    def _projected(self, searches: Searches, offsets: Tensor) -> Tensor:
+        radius = self._radius(searches)
+        return self._by_kind(searches, lambda kind: kind.project(offsets, radius), offsets)
+
+    def _across(self, searches: Searches, gradient: Tensor) -> Tensor:
+        """The steepest step that is as long as the budget."""
+        direction = self._by_kind(searches, lambda kind: kind.steepest(gradient), gradient)
+        return self._radius(searches)[:, None, None] * direction
 
     def _observe(self, searches: Searches, points: Tensor) -> tuple[Observation, Tensor, Tensor]:
         """What each iterate achieves, its gradient, and whether it needed a pass of its own."""
         with geometry.low_precision(self.is_rough):
             seen, gradient, is_own_pass = self.objective(searches, points)
-        if self.attack.keep == "smallest" and self.attack.penalty is None:
-            clean, size = self.task.points[searches.row], seen.score
-            for kind, is_of_kind in self.kinds.items():
-                size = torch.where(is_of_kind[searches.budget], kind.distance(points, clean), size)
+        by_budget = self.attack.penalty is None or self.attack.smallest_by == "budget"
+        if self.attack.keep == "smallest" and by_budget:
+            clean = self.task.points[searches.row]
+            size = self._by_kind(searches, lambda kind: kind.distance(points, clean), seen.score)
             seen = seen._replace(score=size)
         if self.is_rough:
             # A success that is about to be kept must hold in float32, unless it outdoes one.
@@ -183,11 +210,3 @@ class Loop:
                     exact = self.objective(searches[unsure], points[unsure])[0]
                 seen.rank[unsure], seen.gap[unsure] = exact.rank, exact.gap
         return seen, gradient, is_own_pass
-
-    def _descend(self, searches: Searches, gradient: Tensor) -> None:
-        # Separate multiplications and additions: fused ones round differently along a batch.
-        searches.mean = _BETAS[0] * searches.mean + (1 - _BETAS[0]) * gradient
-        searches.square = _BETAS[1] * searches.square + (1 - _BETAS[1]) * gradient.square()
-        first, second = (table[searches.step][:, None, None] for table in self.corrections)
-        direction = searches.mean / first / ((searches.square / second).sqrt() + 1e-8)
-        searches.offsets = searches.offsets - self.attack.learning_rate * direction

@@ -21,6 +21,8 @@ class View(NamedTuple):
     targeted: bool = True
     # Whether several threads may call the transform at once.
     is_reentrant: bool = False
+    # Its own margin, in place of the attack's.
+    kappa: float | None = None
 
 
 def direct_view(weight: float) -> View:
@@ -55,6 +57,12 @@ def margin_loss(logits: Tensor, labels: Tensor, targets: Tensor | None, kappa: f
     if targets is None:
         targets = _best_other(logits, labels)[1]
     return (_best_other(logits, targets)[0] - _of(logits, targets) + kappa).clamp(min=0)
+
+
+def cross_entropy_loss(logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:
+    """The target's cross-entropy or, without targets, minus that of the label."""
+    log_probabilities = logits.log_softmax(dim=1)
+    return _of(log_probabilities, labels) if targets is None else -_of(log_probabilities, targets)
 
 
 def shortfall(logits: Tensor, labels: Tensor, targets: Tensor | None) -> Tensor:

@@ -25,14 +25,14 @@ class Noise(Attack):
         return task.points + offsets.to(task.points)
 
 
-def noise_control(clean: Clouds, points: Clouds, seed: int) -> list[Tensor]:
+def noise_control(clean: Clouds, points: Clouds, seed: int, first: int = 0) -> list[Tensor]:
     """The attack's own displacements, shuffled among the points and given random signs.
 
     Every norm of the displacement is the attack's, cloud by cloud, so whatever the control
     achieves is due to distortion alone.
     """
     controls = []
-    for index, (before, after) in enumerate(zip(clean, points, strict=True)):
+    for index, (before, after) in enumerate(zip(clean, points, strict=True), first):
         random = cloud_random(seed, index, _CONTROL)
         signs = torch.from_numpy(random.choice([-1.0, 1.0], before.shape)).to(before)
         controls.append(before + (after - before)[random.permutation(len(before))] * signs)

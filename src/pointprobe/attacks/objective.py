@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from .base import Task
-from .losses import PENALTIES, View, margin_loss, shortfall
+from .losses import PENALTIES, View, cross_entropy_loss, margin_loss, shortfall
 from .searches import Searches
 from .stopping import Observation
 
@@ -44,22 +44,32 @@ class Objective:
     def _evaluate(self, searches: Searches, points: Tensor) -> tuple[Tensor, ...]:
         task, rows = self.task, searches.row
         points = points.detach().requires_grad_(torch.is_grad_enabled())
+        is_margin = self.attack.loss == "margin"
         losses, gaps, gradient = [], [], torch.zeros_like(points)
         for view in self.views:
+            kappa = self.attack.kappa if view.kappa is None else view.kappa
             logits = task.logits(view.transform(points), rows)
             goal = (
                 task.labels[rows],
                 task.targets[rows] if task.targets is not None and view.targeted else None,
             )
-            losses.append(view.weight * margin_loss(logits, *goal, self.attack.kappa))
+            loss = (
+                margin_loss(logits, *goal, kappa)
+                if is_margin
+                else cross_entropy_loss(logits, *goal)
+            )
+            losses.append(view.weight * loss)
             gaps.append(shortfall(logits.detach(), *goal))
-            if losses[-1].any():  # A margin that is met has no gradient.
+            if not is_margin or losses[-1].any():  # A margin that is met has no gradient.
                 gradient += _gradient(losses[-1], points)
         score, gap = torch.stack(losses).detach().sum(dim=0), torch.stack(gaps)
-        rank = (gap[0] < 0).long() + (gap < 0).all(dim=0)
+        fools_all = (gap < 0).all(dim=0)
+        rank = (fools_all if self.attack.needs_every_view else gap[0] < 0).long() + fools_all
 
         if points.requires_grad:
-            self._check_gradient(searches, gradient, (gap[0] >= 0) & (score > 0))
+            self._check_gradient(
+                searches, gradient, (gap[0] >= 0) & ((score > 0) | (not is_margin))
+            )
             extra = self.attack.regulariser(points)
             if self.penalty:
                 distance = self.penalty.distance(points, task.points[rows])
@@ -74,7 +84,7 @@ class Objective:
         """A search that cannot start would pass for a robust cloud."""
         stuck = needed & (searches.spent == 0) & ~gradient.flatten(1).any(dim=1)
         if stuck.any():
-            cloud = int(self.task.indices[searches.row[stuck][0]])
+            cloud = self.task.victim.first + int(self.task.indices[searches.row[stuck][0]])
             raise InputError(
                 f"the model's gradient is zero or NaN at cloud {cloud}, so {self.attack.label} "
                 "cannot test it: look for rounding, voxels, detach() or a saturated softmax"

@@ -4,11 +4,15 @@ from ..errors import InputError, look_up
 from ..plugins import import_object, parse_arguments
 from .adv3d import Adv3D
 from .advpc import AdvPC
+from .advpc_code import AdvPCCode
 from .base import Attack
 from .knn import KNN
 from .noise import Noise
+from .steepest import FGSM, IFGM, MIFGM, PGD
 
-ATTACKS: dict[str, type[Attack]] = {attack.name: attack for attack in (AdvPC, Adv3D, KNN, Noise)}
+ATTACKS: dict[str, type[Attack]] = {
+    attack.name: attack for attack in (AdvPC, AdvPCCode, Adv3D, KNN, FGSM, IFGM, MIFGM, PGD, Noise)
+}
 
 
 def parse_attack(text: str) -> Attack:

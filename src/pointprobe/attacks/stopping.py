@@ -28,7 +28,11 @@ class Observation(NamedTuple):
 
 
 def is_better(attack: "GradientAttack", searches: Searches, seen: Observation) -> Tensor:
-    if attack.keep == "strongest":
+    if attack.keep == "last":
+        return torch.zeros_like(searches.round_won)
+    if attack.keep == "latest":
+        lower = seen.rank > 0
+    elif attack.keep == "strongest":
         lower = seen.score < searches.kept_score
     else:  # The smallest failure is the clean cloud.
         lower = (seen.score < searches.kept_score * (1 - _TIE)) & (seen.rank > 0)
@@ -38,17 +42,21 @@ def is_better(attack: "GradientAttack", searches: Searches, seen: Observation) -
 
 def round_is_over(attack: "GradientAttack", searches: Searches, seen: Observation) -> Tensor:
     """Note this step's progress in ``searches``, and say whose round has ended."""
+    if attack.keep == "last":  # Nothing is chosen, so the last step needs no look.
+        return searches.step == attack.steps - 1
     searches.first_gap = torch.where(searches.spent == 0, seen.gap, searches.first_gap)
     wins = seen.rank == FOOLS_ALL
     first_win = wins & ~searches.round_won
     searches.round_won = searches.round_won | wins
     progress = torch.where(searches.round_won, seen.score.where(wins, torch.inf), seen.gap)
-    useful = first_win | (progress < searches.record * (1 - _USEFUL))
+    useful = first_win | (
+        progress < searches.record - _USEFUL * searches.record.abs().clamp(max=1e30)
+    )
     searches.record = torch.where(useful, progress, searches.record)
     searches.record_step = torch.where(useful, searches.step, searches.record_step)
 
     over = searches.step == attack.steps
-    if attack.full_schedule:
+    if attack.full_schedule or attack.keep == "latest":
         return over
     over |= searches.step - searches.record_step >= _PATIENCE
     if not _only_grows(attack):
@@ -60,15 +68,15 @@ def round_is_over(attack: "GradientAttack", searches: Searches, seen: Observatio
 
 
 def wants_another_round(attack: "GradientAttack", searches: Searches) -> Tensor:
-    remaining = searches.round + 1 < attack.rounds
+    remaining = searches.round + 1 < (1 if attack.keep == "last" else attack.rounds)
     bisects = attack.shrink_budget or (attack.penalty is not None and attack.bisect_penalty)
     if attack.full_schedule or bisects:
         return remaining
     # A round that differs only by its tiny random start ends much as the last one did.
-    relaxes = (searches.kept_rank == 0) & (attack.relaxation < 1)
+    differs = (searches.kept_rank == 0) & (attack.relaxation < 1) | attack.random_start
     came_near = searches.record < _NEAR * searches.first_gap
     fooled = searches.kept_rank == FOOLS_ALL
-    return remaining & torch.where(fooled, _only_grows(attack), relaxes | came_near)
+    return remaining & torch.where(fooled, _only_grows(attack), differs | came_near)
 
 
 def _only_grows(attack: "GradientAttack") -> bool:

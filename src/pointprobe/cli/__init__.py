@@ -6,15 +6,18 @@ import sys
 import typer
 
 from ..errors import InputError, describe
-from . import attacking, inspecting, training
+from . import attacking, inspecting, studies, training
 
 app = typer.Typer(
-    help="Show how a 3D point-cloud classifier fails under attack.",
+    help="Show how a 3D point-cloud classifier fails under attack, and help harden it.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 app.command()(attacking.evaluate)
+app.command()(studies.run)
+app.command()(studies.reproduce)
+app.command()(studies.report)
 app.command()(attacking.score)
 app.command()(attacking.export)
 app.command()(inspecting.classify)

@@ -1,7 +1,5 @@
 """`evaluate`, and the commands that reuse its clouds."""
 
-import sys
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +7,7 @@ from typer import Argument, Option
 
 from . import options
 from .options import ModelOptions, with_model_options
+from .running import conclude, threshold, watching
 
 SavedSet = Annotated[Path, Argument(help="A file from a run's clouds/ folder, or another tool's.")]
 
@@ -35,9 +34,12 @@ def evaluate(
         Option(help="Another model to try the clouds on; repeats.", show_default=False),
     ] = None,
     defense: options.Defenses = None,
+    adaptive: Annotated[bool, Option(help="Also attack through each defence.")] = True,
     target: Annotated[
         str | None,
-        Option(help="Aim at this class, or at 'random' or 'stored' ones.", show_default=False),
+        Option(
+            help="Aim at this class, or at 'random', 'stored' or all 'others'.", show_default=False
+        ),
     ] = None,
     limit: Annotated[
         int | None, Option(help="Attack a class-balanced sample of this size.", show_default=False)
@@ -45,7 +47,10 @@ def evaluate(
     seed: options.Seed = 0,
     out: Annotated[
         Path | None,
-        Option(help="A new folder. Default: one under pointprobe-runs/.", show_default=False),
+        Option(
+            help="Where the same command resumes. Default: a folder in pointprobe-runs/.",
+            show_default=False,
+        ),
     ] = None,
     split: Annotated[str, Option(help="test, validation or train.")] = "test",
     points: options.Points = None,
@@ -53,39 +58,40 @@ def evaluate(
     labels: options.Labels = None,
     classes: options.Classes = None,
     check: Annotated[bool, Option(help="Stop if the set-up looks wrong.")] = True,
+    device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
+    fail_under: options.FailUnder = None,
 ) -> None:
     """Attack a model, and write tables, the adversarial clouds and a report."""
-    from tqdm import tqdm
-
     from .. import api
     from ..data import load_data
-    from ..studies.evaluation import Observer
 
-    out = out or Path("pointprobe-runs", datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")[:-3])
-    attacks, budgets = api.plan(attack or [], budget or [], out)
-    victim = model_options.load(model, points)
-    points = victim.interface.points if points is None else points
+    least = threshold(fail_under)
+    api.plan(attack or [], budget or [], out, device)
+    victim = model_options.source(model)
+    points = victim.load(points).interface.points if points is None else points
     clouds = load_data(
         data, split, limit, points=points, up=up, labels=labels, classes=classes or [], seed=seed
     )
-    with tqdm(
-        desc="attacking", unit="cloud", leave=False, disable=None, delay=0.5, smoothing=0
-    ) as bar:
+    with watching() as observer:
         report = api.evaluate(
             victim,
             clouds,
-            attacks=attacks,
-            budgets=budgets,
+            attacks=attack or [],
+            budgets=budget or [],
             transfer=transfer or [],
             defenses=defense or [],
+            adaptive=adaptive,
             target=target,
             seed=seed,
             out=out,
-            name=Path(model).name,
+            under=options.RUNS,
             check=check,
-            observer=Observer(lambda note: bar.write(note, sys.stderr), bar.reset, bar.update),
+            device=device,
+            scheduler=scheduler,
+            observer=observer,
         )
-    print(f"{report}\n\nReport: {out / 'report.html'}")
+    conclude(report, least)
 
 
 @with_model_options

@@ -28,13 +28,15 @@ def classify(
 
 
 def list_available() -> None:
-    """Show the models, attacks, defences, budgets and file formats."""
+    """Show the models, attacks, defences, budgets, experiments and file formats."""
     from ..attacks import ATTACKS
     from ..attacks.budgets import BUDGETS
     from ..data.formats import SUFFIXES
     from ..defenses import DEFENSES
     from ..models import ARCHITECTURES
     from ..models.weights import BUNDLED, bundled_names, read_card
+    from ..studies.papers import STUDIES
+    from ..studies.study import read_study
 
     print("Models")
     for name in dict.fromkeys([*ARCHITECTURES, *bundled_names()]):
@@ -44,16 +46,19 @@ def list_available() -> None:
             if card
             else []
         )
-        print(f"  {name:15}{'; '.join(tested) or 'no bundled weights: see `pointprobe train`'}")
+        print(f"  {name:21}{'; '.join(tested) or 'no bundled weights: see `pointprobe train`'}")
     print("Attacks")
     for name, attack in ATTACKS.items():
-        print(f"  {name:15}{(attack.__doc__ or '').splitlines()[0].replace('``', '')}")
+        print(f"  {name:21}{(attack.__doc__ or '').splitlines()[0].replace('``', '')}")
         if settings := attack().settings():
-            print(f"{'':17}{','.join(f'{key}={value}' for key, value in settings.items())}")
+            print(f"{'':23}{','.join(f'{key}={value}' for key, value in settings.items())}")
     print("Defences")
     for name, defense in DEFENSES.items():
-        print(f"  {name:15}{(defense.__doc__ or '').replace('``', '')}")
+        print(f"  {name:21}{(defense.__doc__ or '').splitlines()[0].replace('``', '')}")
     print("Budgets")
     for name, budget in BUDGETS.items():
-        print(f"  {name + '=E':15}{(budget.__doc__ or '').replace('``epsilon``', 'E')}")
+        print(f"  {name + '=E':21}{(budget.__doc__ or '').replace('``epsilon``', 'E')}")
+    print("Experiments")
+    for name, path in STUDIES.items():
+        print(f"  {name:21}{read_study(path).title}")
     print(f"Formats\n  {' '.join(SUFFIXES)}")

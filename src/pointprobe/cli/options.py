@@ -10,9 +10,12 @@ from typer import Option
 
 if TYPE_CHECKING:
     from ..models.adapter import Adapter
+    from ..studies.bench import ModelSource
+
+RUNS = Path("pointprobe-runs")
 
 
-def _text(help: str, metavar: str, *names: str) -> Any:
+def text(help: str, metavar: str, *names: str) -> Any:
     return Option(*names, help=help, metavar=metavar, show_default=False)
 
 
@@ -22,44 +25,51 @@ Data = Annotated[
         help="A file or folder of clouds, 'shapes' (synthetic) or 'modelnet40' (downloads 435 MB)."
     ),
 ]
-Points = Annotated[int | None, _text("Resample each cloud to this many points.", "N")]
-Up = Annotated[str | None, _text("The data's up axis, if not its format's usual one.", "x|y|z")]
-Labels = Annotated[Path | None, _text("A .npy file of labels, for clouds stored without.", "FILE")]
-Classes = Annotated[list[str] | None, _text("Keep only this class; repeats.", "NAME", "--class")]
+Points = Annotated[int | None, text("Resample each cloud to this many points.", "N")]
+Up = Annotated[str | None, text("The data's up axis, if not its format's usual one.", "x|y|z")]
+Labels = Annotated[Path | None, text("A .npy file of labels, for clouds stored without.", "FILE")]
+Classes = Annotated[list[str] | None, text("Keep only this class; repeats.", "NAME", "--class")]
 Defenses = Annotated[
-    list[str] | None, _text("NAME or FILE.py:CLASS, then any ,SETTING=VALUE; repeats.", "TEXT")
+    list[str] | None, text("NAME or FILE.py:CLASS, then any ,SETTING=VALUE; repeats.", "TEXT")
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+Device = Annotated[
+    str, Option(help="cpu, cuda, or auto: the built-in networks go to a GPU if there is one.")
+]
+Scheduler = Annotated[str | None, text("Run the jobs on this Dask cluster.", "ADDRESS")]
+FailUnder = Annotated[
+    str | None, text("Exit with status 3 if a worst-case accuracy is under this.", "PERCENT")
+]
 
 MODEL_HELP = "A bundled name, a weight, TorchScript or torch.export file, or FILE.py:NAME."
 Model = Annotated[str, Option(help=MODEL_HELP)]
-Weights = Annotated[Path | None, _text("A checkpoint to load into the model.", "FILE")]
+Weights = Annotated[Path | None, text("A checkpoint to load into the model.", "FILE")]
 Arguments = Annotated[
     list[str] | None,
-    _text("An argument for the model's constructor; repeats.", "NAME=VALUE", "--arg"),
+    text("An argument for the model's constructor; repeats.", "NAME=VALUE", "--arg"),
 ]
-ModelUp = Annotated[str | None, _text("The up axis that the model was trained with.", "x|y|z")]
+ModelUp = Annotated[str | None, text("The up axis that the model was trained with.", "x|y|z")]
 Normalisation = Annotated[
     str | None,
-    _text(
+    text(
         "How the model's training clouds were placed and scaled.", "sphere|centroid|cube|original"
     ),
 ]
 ClassNames = Annotated[
-    str | None, _text("The model's classes in order: a,b,c or a file with one a line.", "NAMES")
+    str | None, text("The model's classes in order: a,b,c or a file with one a line.", "NAMES")
 ]
 Layout = Annotated[
-    str | None, _text("The model's input, if the probe is wrong.", "bnc|bcn|pyg|pyg-data")
+    str | None, text("The model's input, if the probe is wrong.", "bnc|bcn|pyg|pyg-data")
 ]
 Normals = Annotated[
     bool | None,
     Option("--normals/--no-normals", help="Whether the model takes normals.", show_default=False),
 ]
 Output = Annotated[
-    str | None, _text("What the model returns, if the probe is wrong.", "logits|probabilities")
+    str | None, text("What the model returns, if the probe is wrong.", "logits|probabilities")
 ]
-OutputKey = Annotated[str | None, _text("Which item of a tuple or dict holds the scores.", "KEY")]
-BatchSize = Annotated[int | None, _text("The only batch size that the model accepts.", "N")]
+OutputKey = Annotated[str | None, text("Which item of a tuple or dict holds the scores.", "KEY")]
+BatchSize = Annotated[int | None, text("The only batch size that the model accepts.", "N")]
 
 
 @dataclass(frozen=True)
@@ -76,14 +86,16 @@ class ModelOptions:
     batch_size: BatchSize = None
 
     def load(self, source: str, points: int | None = None) -> "Adapter":
+        return self.source(source).load(points)
+
+    def source(self, source: str) -> "ModelSource":
         from ..data.layouts import read_lines
-        from ..models import adapt, load_model
         from ..plugins import parse_arguments
+        from ..studies.bench import ModelSource
 
         names, key = self.class_names, self.output_key
         listed = names and (names.split(",") if "," in names else read_lines(Path(names)))
         interface = {
-            "probe_points": points,
             "up": self.model_up,
             "normalisation": self.normalisation,
             "class_names": [name.strip() for name in listed] if listed else None,
@@ -97,7 +109,7 @@ class ModelOptions:
             name: value for name, value in interface.items() if value is not None
         }
         arguments = parse_arguments(self.arguments or [])
-        return adapt(load_model(source, weights=self.weights, arguments=arguments, **given))
+        return ModelSource(source, {"weights": self.weights, "arguments": arguments} | given)
 
 
 def with_model_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -7,16 +7,34 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from . import options
+from .options import ModelOptions, with_model_options
 
 
+@with_model_options
 def train(
-    architecture: Annotated[str, Argument(help="A model of `pointprobe list`.")],
+    model_options: ModelOptions,
+    architecture: Annotated[
+        str, Argument(help="A model of `pointprobe list`, or your own as FILE.py:NAME.")
+    ],
     data: options.Data,
     out: Annotated[Path, Option(help="A new .safetensors file.")],
     epochs: Annotated[int | None, Option(help="Default: the recipe's.", show_default=False)] = None,
     start: Annotated[
         str | None,
         Option(help="Go on from these weights: a bundled name or a file.", show_default=False),
+    ] = None,
+    adversarial: Annotated[
+        str | None,
+        options.text("Mix in fresh attacks on every batch, or a set made once.", "online|fixed"),
+    ] = None,
+    attack: Annotated[
+        str | None, options.text("Default: 3 steps of pgd online, 3d-adv if fixed.", "TEXT")
+    ] = None,
+    budget: Annotated[
+        str | None, options.text("Default: linf=0.04 online, linf=0.18 if fixed.", "TEXT")
+    ] = None,
+    examples: Annotated[
+        int | None, options.text("How many fixed examples. Default: 2000.", "N")
     ] = None,
     seed: options.Seed = 0,
     limit: Annotated[
@@ -27,13 +45,20 @@ def train(
     labels: options.Labels = None,
     classes: options.Classes = None,
 ) -> None:
-    """Train a classifier or an auto-encoder. The same command resumes an interrupted run."""
+    """Train or harden a network. The same command resumes an interrupted run."""
     from tqdm import tqdm
 
     from .. import training
     from ..data.loading import load_splits
+    from ..errors import InputError
+    from ..training.hardening import hardening
 
-    training.plan(architecture, out, epochs)
+    model: Any = architecture
+    if ":" in architecture or Path(architecture).is_file():
+        model = model_options.load(architecture, points)
+    elif model_options != ModelOptions():
+        raise InputError(f"{architecture} is built in, and takes no model options; see --start")
+    training.plan(model, out, epochs, start, hardening(adversarial, attack, budget, examples))
     reading: dict[str, Any] = {
         "points": points,
         "up": up,
@@ -58,20 +83,20 @@ def train(
                 bar.write(line)
 
         network = training.train(
-            architecture,
+            model,
             splits["train"],
             out,
             validation=splits.get("validation"),
             test=splits.get("test"),
             epochs=epochs,
             start=start,
+            adversarial=adversarial,
+            attack=attack,
+            budget=budget,
+            examples=examples,
             seed=seed,
             data_options=data_options,
             progress=progress,
         )
-    assert network.card
-    print(
-        *(f"{name}: {value:.4g}" for name, value in network.card.metrics.items()),
-        f"Wrote {out}",
-        sep="\n",
-    )
+    metrics = getattr(getattr(network, "card", None), "metrics", {})
+    print(*(f"{name}: {value:.4g}" for name, value in metrics.items()), f"Wrote {out}", sep="\n")

@@ -12,6 +12,7 @@ from .base import Defense, refilled
 class SOR(Defense):
     """Drops points whose neighbours are more than ``alpha`` deviations further off than usual."""
 
+    gradient = "kept"
     is_reentrant = True
 
     @checked_arguments

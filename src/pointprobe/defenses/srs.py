@@ -14,6 +14,7 @@ from .base import Defense, refilled
 class SRS(Defense):
     """Drops a random share of the points: 0.1 in the AdvPC paper, 0.2 in AdvGCGAN's."""
 
+    gradient = "averaged"
     is_reentrant = True
 
     @checked_arguments

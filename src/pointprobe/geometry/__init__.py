@@ -24,6 +24,7 @@ from .max_mean import max_mean_pool
 from .normals import estimate_normals
 from .pooling import ball_pairs, grouped_mlp, pooled_mlp
 from .search import ball_query, farthest_points, gather, knn, nearest_point
+from .spectrum import low_frequencies
 from .workers import parallel_map, worker_count
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "knn",
     "l2",
     "linf",
+    "low_frequencies",
     "low_precision",
     "map_chunks",
     "map_sizes",

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,13 +23,15 @@ def indices_by_size(clouds: Clouds) -> list[list[int]]:
     return list(groups.values())
 
 
-def map_sizes(function: Callable[[Tensor], Tensor], clouds: Clouds) -> Tensor:
-    """Apply a function of batches to clouds of any sizes; its results must agree in shape."""
+def map_sizes(function: Callable[[Tensor], Tensor], clouds: Clouds) -> Any:
+    """Apply a function of batches to clouds of any sizes. Results of unequal shape are a list."""
     if isinstance(clouds, Tensor):
         return function(clouds)
-    groups = indices_by_size(clouds)
-    results = torch.cat([function(torch.stack([clouds[i] for i in group])) for group in groups])
-    return results[torch.tensor([i for group in groups for i in group]).argsort()]
+    found: dict[int, Tensor] = {}
+    for group in indices_by_size(clouds):
+        found.update(zip(group, function(torch.stack([clouds[i] for i in group])), strict=True))
+    results = [found[index] for index in range(len(clouds))]
+    return torch.stack(results) if len({result.shape for result in results}) == 1 else results
 
 
 def map_chunks(function: Callable[[Tensor], Tensor], points: Tensor, chunk_points: int) -> Tensor:

@@ -171,7 +171,7 @@ class _Pool:
             winners += span.start
             inputs = self._activations(winners) if trainable else []
 
-            to_weights: list[Array | None] = [None] * 2 * len(self.signs)
+            to_weights: list[Array | None] = [None] * (2 * len(self.signs))
             if self.last.trainable:
                 to_weights[-2:] = filled(0, *weight.shape), pooled.sum(0)
                 routing.unpool(winner, place, pooled, inputs[-1], to_weights[-2], True)

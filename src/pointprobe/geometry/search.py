@@ -24,30 +24,33 @@ def gather(x: Tensor, index: Tensor) -> Tensor:
     return rows.view(*index.shape, x.shape[2])
 
 
-def knn(x: Tensor, k: int) -> Tensor:
-    """Each point's ``k`` nearest points, nearest first and itself included.
+def knn(x: Tensor, k: int, queries: Tensor | None = None) -> Tensor:
+    """The ``k`` points of ``x`` [B, N, C] nearest to each query, nearest first: [B, Q, min(k, N)].
 
-    [B, N, C] -> [B, N, min(k, N)]. Distances are compared through a matrix product of the centred
-    cloud, so points that tie to within rounding may swap.
+    The queries are by default ``x`` itself. Distances are compared through a matrix product of the
+    centred cloud, so points that tie to within rounding may swap.
     """
     count, size, _ = x.shape
-    k = min(k, size)
+    k, queries = min(k, size), x if queries is None else queries
     if not has_kernels(x):
-        x = x.detach() - x.detach().mean(dim=1, keepdim=True)
-        half_norms = x.square().sum(dim=2)[:, None] / 2
-        return _by_blocks(x, size, lambda block: (block @ x.mT - half_norms).topk(k).indices)
+        centre = x.detach().mean(dim=1, keepdim=True)
+        x, queries = x.detach() - centre, queries.detach() - centre
+        halves = x.square().sum(dim=2)[:, None] / 2
+        return _by_blocks(queries, size, lambda block: (block @ x.mT - halves).topk(k).indices)
 
-    clouds, result = as_array(x), empty(count, size, k, dtype=torch.int64)
+    clouds, result = as_array(x), empty(count, queries.shape[1], k, dtype=torch.int64)
     padded = -(-size // LANES) * LANES
 
     def search(cloud: int) -> None:
         points, closeness = filled(0, padded, x.shape[2]), filled(-np.inf, padded)
-        np.subtract(clouds[cloud], np.einsum("nc->c", clouds[cloud]) / size, out=points[:size])
+        centre = np.einsum("nc->c", clouds[cloud]) / size
+        np.subtract(clouds[cloud], centre, out=points[:size])
         closeness[:size] = np.einsum("nc,nc->n", points[:size], points[:size]) / -2
+        asked = points if queries is x else as_array(queries[cloud]) - centre
         scores = Product(points.T, closeness)
         parallel_map(
-            lambda rows: kernels.top_k(scores(points[rows]), result[cloud, rows]),
-            spans(size, max(_CACHED_ENTRIES // size, 48)),
+            lambda rows: kernels.top_k(scores(asked[rows]), result[cloud, rows]),
+            spans(result.shape[1], max(_CACHED_ENTRIES // size, 48)),
         )
 
     parallel_map(search, range(count))

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -13,12 +13,14 @@ from ..plugins import import_object
 from .adapter import Model
 from .borrowing import seeded, switch_mode
 from .checkpoints import load_known_layout, load_state, read_state
+from .network import Network
 from .probing import adapt
 from .programs import fixed_sizes, load_program
 from .registry import ARCHITECTURES
 from .weights import BUNDLED, bundled_names, load_weights, read_card
 
 Source = str | PathLike[str]
+N = TypeVar("N", bound=Network)
 
 # What the repositories whose checkpoints we read train on.
 _FOREIGN_FRAME = {"up": "y", "normalisation": "centroid"}
@@ -55,6 +57,14 @@ def load_model(
         assert isinstance(model, nn.Module)
         return model
     return adapt(model, **defaults | interface)
+
+
+def load_network(source: Source, kind: type[N], description: str) -> N:
+    """One of our own networks, which must be of the given kind."""
+    network = load_model(source)
+    if not isinstance(network, kind):
+        raise InputError(f"{source} is not {description}")
+    return network
 
 
 def _from_file(path: Path, expected: str | None, arguments: dict[str, Any]) -> tuple[Model, dict]:

@@ -24,6 +24,8 @@ class Network(nn.Module):
 
     # How many points a worker takes through the network at once.
     chunk_points: ClassVar[int] = 8192
+    # Whether the result is logits, and not points.
+    classifies: ClassVar[bool] = True
 
     # 6 for a network that takes normals after the coordinates.
     channels = 3

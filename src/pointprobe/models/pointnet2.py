@@ -26,11 +26,18 @@ def _norms(widths: Sequence[int]) -> nn.ModuleList:
     return nn.ModuleList(map(nn.BatchNorm2d, widths))
 
 
-def _abstract(
-    points: Tensor, x: Tensor, centres: Tensor, scale: Scale, layers: list[Layer], xyz: slice
+def abstract(
+    points: Tensor,
+    x: Tensor,
+    centres: Tensor,
+    scale: Scale,
+    layers: list[Layer],
+    xyz: slice = slice(0, 3),
+    unit: float = 1.0,
 ) -> Tensor:
-    """One scale of a set abstraction. ``xyz`` says which channels of ``x`` are the points."""
+    """One scale of a set abstraction. The channels ``xyz`` of ``x`` are ``points / unit``."""
     balls = geometry.ball_query(points, centres, scale.radius, scale.neighbours)
+    centres = centres / unit
 
     def sample() -> Tensor:
         member, centre = geometry.ball_pairs(balls, points.shape[1])
@@ -66,7 +73,7 @@ class SingleScale(_OneMLP):
 
     def forward(self, points: Tensor, features: Tensor, centres: Tensor) -> Tensor:
         x = torch.cat([points, features], dim=2)
-        return _abstract(points, x, centres, self.scale, self.layers(), slice(0, 3))
+        return abstract(points, x, centres, self.scale, self.layers())
 
 
 class MultiScale(nn.Module):
@@ -80,7 +87,7 @@ class MultiScale(nn.Module):
         x, outputs = torch.cat([features, points], dim=2), []
         for scale, convs, norms in zip(self.scales, self.conv_blocks, self.bn_blocks, strict=True):
             layers = list(map(Layer.of, zip(convs.children(), norms.children(), strict=True)))
-            outputs.append(_abstract(points, x, centres, scale, layers, slice(-3, None)))
+            outputs.append(abstract(points, x, centres, scale, layers, slice(-3, None)))
         return torch.cat(outputs, dim=2)
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from .autoencoder import AutoEncoder
+from .autoencoder import AutoEncoder, BoxedAutoEncoder
 from .dgcnn import DGCNN
 from .ldgcnn import LDGCNN
 from .network import Network
 from .pointnet import PointNet
 from .pointnet2 import PointNet2MSG, PointNet2SSG
+from .punet import PUNet
 
 # Each is built from the number of classes, and any keyword arguments of its own.
 CLASSIFIERS: dict[str, Callable[..., Network]] = {
@@ -20,4 +21,6 @@ CLASSIFIERS: dict[str, Callable[..., Network]] = {
 ARCHITECTURES: dict[str, Callable[..., Network]] = {
     **CLASSIFIERS,
     "autoencoder": lambda _: AutoEncoder(),
+    "autoencoder-defense": lambda _: BoxedAutoEncoder(),
+    "pu-net": lambda _: PUNet(),
 }

@@ -1,6 +1,6 @@
 """A classifier bound to the clean clouds on which it is being tested."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -28,6 +28,8 @@ class Victim:
 
     def __init__(self, adapter: Adapter, clean: Clouds, frame: Frame | None = None) -> None:
         self.adapter, self.clean, self.device = adapter, clean, adapter.device
+        # The position of its first cloud in the whole set.
+        self.first = 0
         self._placement = _placement(adapter.interface.normalisation, clean, frame)
         # Whether a cloud's logits are the same to the bit in any batch and on any thread.
         self.is_tuned = isinstance(adapter.model, Network) and geometry.has_kernels(
@@ -51,15 +53,20 @@ class Victim:
         return [cloud * scales[row] + shifts[row] for row, cloud in enumerate(points)]
 
     @torch.no_grad()
-    def exact_logits(self, points: Clouds, draw: int = 0) -> Tensor:
-        """Each cloud's logits as if it were classified alone, in float32, on the CPU: [n, K]."""
+    def exact_logits(self, points: Clouds, draw: int = 0, only: Sequence[int] = ()) -> Tensor:
+        """Each cloud's logits as if it were classified alone, in float32, on the CPU: [n, K].
+
+        ``only`` limits them to some rows.
+        """
+        rows = only or range(len(points))
         results: dict[int, Tensor] = {}
         with (
             seeded(0),
             geometry.low_precision(False),
             torch.autocast(self.device.type, enabled=False),
         ):
-            for group in geometry.indices_by_size(points):
+            for places in geometry.indices_by_size([points[row] for row in rows]):
+                group = [rows[place] for place in places]
                 size = max(_VERDICT_POINTS // len(points[group[0]]), 1) if self.is_tuned else 1
                 for clouds in torch.tensor(group).split(size):
                     reseed(draw)  # A random model gets the same draws for every cloud.
@@ -69,13 +76,13 @@ class Victim:
                     results.update(
                         zip(clouds.tolist(), self.verdict_logits(batch, clouds).cpu(), strict=True)
                     )
-        logits = torch.stack([results[index] for index in range(len(points))])
+        logits = torch.stack([results[row] for row in rows])
         if logits.ndim != 2 or logits.shape[1] < 2:
             raise InputError(
                 f"the model returns {list(logits.shape[1:])} a cloud, not class scores"
             )
         if logits.isnan().any():
-            cloud = int(logits.isnan().any(dim=1).nonzero()[0])
+            cloud = self.first + rows[int(logits.isnan().any(dim=1).nonzero()[0])]
             raise InputError(f"the model returns NaN for cloud {cloud}")
         return logits
 
@@ -90,8 +97,8 @@ class Victim:
 def borrowed(model: Model, clean: Clouds, frame: Frame | None = None) -> Iterator[Victim]:
     """The model as a ``Victim``: in eval mode and frozen, until the block ends."""
     adapter = adapt(model, probe_points=len(clean[0]))
-    if getattr(getattr(adapter.model, "card", None), "architecture", None) == "autoencoder":
-        raise InputError("an auto-encoder is not a classifier")
+    if isinstance(adapter.model, Network) and not adapter.model.classifies:
+        raise InputError("an auto-encoder or an upsampler is not a classifier")
     with frozen(adapter.model):
         yield Victim(adapter, clean, frame)
 

@@ -1,5 +1,6 @@
 """Weight files: half-precision safetensors that carry their card."""
 
+import hashlib
 import json
 from inspect import signature
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 from pydantic import BaseModel, ConfigDict
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import InputError, look_up
 from ..files import atomic, reading
@@ -38,6 +39,16 @@ class Card(BaseModel):
 
 def bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob("*.safetensors"))
+
+
+def weights_digest(model: Any) -> str | None:
+    """SHA-256 of a module's state; None if there is no state to see."""
+    digest = hashlib.sha256()
+    state = model.state_dict() if isinstance(model, nn.Module) else {}
+    for tensor in state.values():
+        if isinstance(tensor, Tensor) and tensor.layout == torch.strided:
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest() if state else None
 
 
 def halved(network: Network) -> dict[str, Tensor]:

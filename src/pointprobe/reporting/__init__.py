@@ -1,5 +1,5 @@
 """Tables, figures and the HTML page."""
 
-from .report import Report
+from .report import Report, load_run
 
-__all__ = ["Report"]
+__all__ = ["Report", "load_run"]

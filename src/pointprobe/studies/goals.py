@@ -11,31 +11,40 @@ from ..attacks.base import checked_targets, cloud_random
 from ..data import Dataset
 from ..data.classes import positions_of
 from ..errors import InputError
-from .subjects import Named, Subject, subject
+from ..models.adapter import Adapter
+from .subjects import Subject, subject
 
 # Keeps the draw of a random target apart from an attack's draws.
 _TARGET_DRAW = 2**31 + 1
 
 
-def with_goals(data: Dataset, model: Named, target: Any, seed: int, notes: list[str]) -> Dataset:
+def with_goals(
+    data: Dataset, name: str, model: Adapter, target: Any, seed: int, notes: list[str]
+) -> Dataset:
     """The data with labels, and with the targets asked for; clouds of their target's class go."""
     if data.labels is None:
-        notes.append(f"The data has no labels, so it is model-labelled by {model[0]}.")
-    aims = not (target is None or (isinstance(target, str) and target == "stored"))
+        notes.append(f"The data has no labels, so it is model-labelled by {name}.")
+    word = target if isinstance(target, str) else None
+    aims = target is not None and word not in ("stored", "others")
     if aims or data.labels is None or not data.class_names:
-        with subject(*model, data) as source:  # The data takes on all of the model's classes.
+        with subject(name, model, data) as source:  # The data takes on all of the model's classes.
             targets = _targets(target, source, seed) if aims else source.renumbered(data.targets)
             data = replace(
                 data, labels=source.labels, class_names=source.class_names, targets=targets
             )
     if target is None:
         return replace(data, targets=None)
+    if word == "others":  # Each cloud once for every class in the data.
+        assert data.labels is not None
+        classes, count = data.labels.unique(), len(data)
+        data = data.select(np.arange(count).repeat(len(classes)))
+        data = replace(data, targets=classes.repeat(count))
     if data.targets is None:
         raise InputError(f"{data.name} stores no targets")
     other = np.asarray(data.targets != data.labels)
     if not other.any():
         raise InputError("every cloud already belongs to its target class")
-    if not other.all():
+    if not other.all() and word != "others":
         notes.append(
             f"{(~other).sum()} clouds already belong to their target class, and are left out."
         )

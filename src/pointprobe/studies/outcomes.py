@@ -1,5 +1,6 @@
 """One row a cloud, for one set of attacked clouds on one model."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,48 +10,58 @@ from torch import Tensor
 
 from ..attacks.judge import succeeded
 from ..data import Dataset
-from ..geometry import Clouds
+from .grid import SetKey
 from .rates import DISTANCES
 from .subjects import Subject
 
 
 def outcomes(
+    key: SetKey,
+    kept: str | None,
     subject: Subject,
-    attacked: Dataset,
-    control: Clouds | None,
-    measures: dict[str, Tensor],
+    defense: str,
+    data: Dataset,
+    verdicts: Mapping[str, Any],
+    measures: Mapping[str, Any],
 ) -> pd.DataFrame:
-    """Columns that need the clean clouds are empty if the set lacks them."""
-    labels, targets = subject.labels, subject.renumbered(attacked.targets)
-    predictions = subject.victim.predict(attacked.points)
-    provenance, has_clean = attacked.provenance or {}, attacked.clean is not None
+    """``verdicts`` has the classes given to the attacked clouds ("prediction") and, where known,
+    to the "clean" ones, the "noise" control and the "rebuilt" ones.
+    """
+    labels, targets = subject.labels, subject.renumbered(data.targets)
+    predictions, clean, noise, rebuilt = (
+        None if verdicts.get(name) is None else torch.as_tensor(verdicts[name])
+        for name in ("prediction", "clean", "noise", "rebuilt")
+    )
+    assert predictions is not None
 
     def flags(values: Tensor | None) -> Any:
         return pd.array([None] * len(labels) if values is None else values.numpy(), dtype="boolean")
 
-    noise = None if control is None else succeeded(subject.victim.predict(control), labels, targets)
+    def names(classes: Tensor | None) -> list[str] | None:
+        return None if classes is None else subject.names(classes)
+
+    unknown = np.full(len(labels), np.nan)
     return pd.DataFrame(
         {
-            "attack": provenance.get("attack", attacked.name),
-            "budget": provenance.get("budget", "unknown"),
-            "defense": subject.defense,
-            "attacker": "adaptive"
-            if provenance.get("through", "none") == subject.defense != "none"
-            else "oblivious",
+            "victim": key.victim,
+            "attack": key.attack,
+            "budget": key.budget,
+            "defense": defense,
+            "attacker": "adaptive" if key.through == defense != "none" else "oblivious",
             "evaluated_on": subject.name,
-            "kept": provenance.get("settings", {}).get("keep"),
-            "id": attacked.ids,
-            "label": subject.names(labels),
-            "target": None if targets is None else subject.names(targets),
-            "clean_prediction": subject.names(subject.clean_predictions) if has_clean else None,
-            "prediction": subject.names(predictions),
-            "clean_correct": flags(subject.clean_predictions == labels if has_clean else None),
+            "seed": key.seed,
+            "kept": kept,
+            "id": data.ids,
+            "label": names(labels),
+            "target": names(targets),
+            "clean_prediction": names(clean),
+            "prediction": names(predictions),
+            "rebuilt_prediction": names(rebuilt),
+            "clean_correct": flags(None if clean is None else clean == labels),
             "correct": flags(predictions == labels),
             "success": flags(succeeded(predictions, labels, targets)),
-            "noise_success": flags(noise),
-            **{
-                name: np.asarray(measures.get(name, torch.full((len(labels),), torch.nan)).cpu())
-                for name in [*DISTANCES, "steps"]
-            },
+            "noise_success": flags(None if noise is None else succeeded(noise, labels, targets)),
+            "noise_correct": flags(None if noise is None else noise == labels),
+            **{name: np.asarray(measures.get(name, unknown)) for name in [*DISTANCES, "steps"]},
         }
     )

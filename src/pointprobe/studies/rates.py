@@ -1,15 +1,15 @@
 """From one row a cloud to rates that say what they count."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..attacks import Budget
+from ..attacks.budgets import parse_budget
 
-ROW_KEYS = ["attack", "budget", "defense", "attacker", "evaluated_on"]
+ROW_KEYS = ["victim", "attack", "budget", "defense", "attacker", "evaluated_on", "seed"]
 DISTANCES = ["l2", "linf", "point_l2", "chamfer", "hausdorff"]
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -30,7 +30,7 @@ def rate(name: str, outcomes: Any) -> dict[str, Any]:
 
 
 def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
-    """One row for each attack, budget, defence and model."""
+    """One row for each victim, attack, budget, defence, model and seed."""
     rows = []
     for keys, group in clouds.groupby(ROW_KEYS, sort=False):
         right = group["clean_correct"].astype("boolean")
@@ -51,16 +51,31 @@ def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def worst_case(tables: Sequence[pd.DataFrame], budgets: Sequence[Budget]) -> pd.DataFrame:
-    """One model's accuracy under the union of attacks: any cloud within a budget counts."""
-    rows = []
-    for defense in dict.fromkeys(table["defense"].iloc[0] for table in tables):
-        alike = [table for table in tables if table["defense"].iloc[0] == defense]
-        for budget in budgets:
-            clean = survives = alike[0]["clean_correct"].to_numpy(bool)
-            for table in alike:
+def survivors(clouds: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """For each victim, defence, seed and budget: its clouds, and whether each ``survives``.
+
+    Any cloud within the budget counts, whichever budget or model its attack was given.
+    """
+    budgets = clouds[clouds["budget"] != "none"].groupby("victim")["budget"].unique()
+    for (model, defense, seed), rows in clouds.groupby(
+        ["evaluated_on", "defense", "seed"], sort=False
+    ):
+        tables = [table for _, table in rows.groupby(ROW_KEYS, sort=False)]
+        for budget in map(parse_budget, budgets.get(model, [])):
+            survives = tables[0]["clean_correct"].to_numpy(bool)
+            for table in tables:
                 within = table[budget.name.replace("-", "_")].to_numpy() <= budget.epsilon
                 survives = survives & ~(within & ~table["correct"].to_numpy(bool))
-            counts = rate("clean_accuracy", clean) | rate("robust_accuracy", survives)
-            rows.append({"budget": str(budget), "defense": defense, "clouds": len(clean), **counts})
-    return pd.DataFrame(rows)
+            keys = {"victim": model, "budget": str(budget), "defense": defense, "seed": seed}
+            yield keys, tables[0][["label", "clean_correct"]].assign(survives=survives)
+
+
+def worst_case(clouds: pd.DataFrame) -> pd.DataFrame:
+    """Each victim's accuracy under the union of the attacks."""
+    return pd.DataFrame(
+        keys
+        | {"clouds": len(table)}
+        | rate("clean_accuracy", table["clean_correct"])
+        | rate("robust_accuracy", table["survives"])
+        for keys, table in survivors(clouds)
+    )

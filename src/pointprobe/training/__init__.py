@@ -1,5 +1,5 @@
 """One resumable loop, and a recipe for each trainable part."""
 
-from .loop import plan, train
+from .entry import plan, train
 
 __all__ = ["plan", "train"]

@@ -1,0 +1,121 @@
+"""`run`, `reproduce` and `report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ..errors import InputError
+from . import options
+from .running import conclude, guard, threshold, watching
+
+if TYPE_CHECKING:
+    from ..api import StudyLike
+
+Out = Annotated[
+    Path | None,
+    options.text(
+        "The run folder, where the same command resumes. Default: pointprobe-runs/NAME.", "RUN"
+    ),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the grid and an estimated time, and stop.")]
+Reuse = Annotated[
+    list[Path] | None, options.text("Take finished jobs from this other run; repeats.", "RUN")
+]
+
+
+def run(
+    study: Annotated[Path, Argument(help="A .toml file; its paths start at its own folder.")],
+    out: Out = None,
+    dry_run: DryRun = False,
+    reuse: Reuse = None,
+    device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
+    fail_under: options.FailUnder = None,
+) -> None:
+    """Run a grid of models, attacks, budgets, defences and seeds."""
+    out = out or options.RUNS / study.stem
+    _run(study, out, dry_run, scheduler, threshold(fail_under), reuse=reuse or [], device=device)
+
+
+def reproduce(
+    name: Annotated[str, Argument(help="An experiment of `pointprobe list`.")],
+    data: Annotated[str, Option(help="ModelNet40, or a set of its test clouds.")] = "modelnet40",
+    limit: Annotated[int | None, options.text("Attack fewer than 250 clouds.", "N")] = None,
+    model: Annotated[
+        list[str] | None, options.text("Attack only this victim; repeats.", "NAME")
+    ] = None,
+    training_data: Annotated[
+        str | None, options.text("For adversarial training. Default: --data.", "DATA")
+    ] = None,
+    training_limit: Annotated[int | None, options.text("Train on fewer clouds.", "N")] = None,
+    out: Out = None,
+    dry_run: DryRun = False,
+    reuse: Reuse = None,
+    device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Run an experiment of the AdvPC paper, and print our figures beside the published ones."""
+    from ..studies.papers import paper_study
+
+    study = paper_study(name, data, limit, model or [], training_data, training_limit)
+    _run(
+        study,
+        out or options.RUNS / name,
+        dry_run,
+        scheduler,
+        None,
+        reuse=reuse or [],
+        device=device,
+    )
+
+
+def _run(
+    study: "StudyLike",
+    out: Path,
+    dry_run: bool,
+    scheduler: str | None,
+    least: float | None,
+    **settings: Any,
+) -> None:
+    from .. import api
+
+    if dry_run:
+        print(api.estimate_study(study, out, **settings))
+        return
+    with watching() as observer:
+        results = api.run_study(study, out, scheduler=scheduler, observer=observer, **settings)
+    conclude(results, least)
+
+
+def report(
+    runs: Annotated[list[Path], Argument(help="A run folder, or two: before and after.")],
+    out: Annotated[
+        Path | None, options.text("For two runs, a new page. Default: one in the second.", "FILE")
+    ] = None,
+    fail_under: options.FailUnder = None,
+) -> None:
+    """Redraw a run's report, or set two runs side by side."""
+    from ..data.saving import file_name
+    from ..files import atomic, check_unused
+    from ..reporting import load_run
+    from ..reporting.comparison import Comparison
+    from ..studies.store import locked
+
+    least = threshold(fail_under)
+    if len(runs) > 2 or (out and len(runs) == 1):
+        raise InputError("give one run, or two with any --out")
+    if out:
+        check_unused(out)
+    *earlier, latest = map(load_run, runs)
+    if not earlier:
+        with locked(runs[0]):
+            latest.draw(runs[0])
+        conclude(latest, least)
+        return
+    comparison = Comparison(earlier[0], latest)
+    out = out or runs[1] / f"compared_with_{file_name(runs[0].resolve().name)}.html"
+    with atomic(out) as scratch:
+        scratch.write_text(comparison.html(), encoding="utf-8")
+    print(f"{comparison}\n\nReport: {out}")
+    guard(latest, least)

@@ -1,0 +1,50 @@
+"""The defences that pass a cloud through a trained network."""
+
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor, nn
+
+from ..models.autoencoder import AutoEncoder
+from ..models.loading import load_network
+from ..models.punet import PUNet
+from ..settings import checked_arguments
+from .base import Defense
+from .sor import SOR
+
+
+def _through(network: nn.Module, cloud: Tensor) -> Tensor:
+    if next(network.parameters()).device != cloud.device:
+        network.to(cloud.device)
+    return network(cloud[None].float())[0]
+
+
+class Reconstruction(Defense):
+    """Classifies the reconstruction by an auto-encoder: by default, not the one AdvPC uses."""
+
+    is_reentrant = True
+
+    @checked_arguments
+    def __init__(self, *, weights: str | Path = "autoencoder-defense") -> None:
+        super().__init__()
+        self.network = load_network(weights, AutoEncoder, "an auto-encoder")
+        self.eval()
+
+    def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
+        return _through(self.network, cloud)
+
+
+class DUPNet(Defense):
+    """SOR, then PU-Net, which doubles the points (Zhou et al. 2019). Takes SOR's settings too."""
+
+    gradient = "kept"
+    is_reentrant = True
+
+    def __init__(self, *, weights: str | Path = "pu-net", **sor: float) -> None:
+        super().__init__()
+        self.denoiser = SOR(**sor)  # type: ignore[arg-type]
+        self.network = load_network(weights, PUNet, "a PU-Net")
+        self.eval()
+
+    def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
+        return _through(self.network, self.denoiser.defend(cloud, random))

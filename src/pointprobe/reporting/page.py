@@ -1,0 +1,56 @@
+"""Sections as one self-contained page, and as files of their own."""
+
+import io
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from ..files import atomic
+from .sections import Section
+from .sheets import is_numeric, write_csv, write_latex
+
+
+def drawn(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    # Without a date, the same results give the same bytes.
+    figure.savefig(
+        buffer, format=kind, dpi=150, metadata={"CreationDate": None} if kind == "pdf" else None
+    )
+    figure.set_layout_engine("none")  # Laying out takes longer than drawing, so do it once.
+    return buffer.getvalue()
+
+
+def figures_of(sections: Sequence[Section]) -> dict[str, Figure]:
+    return {name: figure for section in sections for name, figure in section.figures.items()}
+
+
+def render(sections: Sequence[Section], pngs: Mapping[str, bytes], **context: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
+    return environment.get_template("page.html").render(
+        sections=sections,
+        pictures={name: b64encode(png).decode() for name, png in pngs.items()},
+        numeric_columns=lambda table: [is_numeric(table[name]) for name in table],
+        **{"title": "", "viewer": None, "settings": None} | context,
+    )
+
+
+def save_parts(
+    sections: Sequence[Section], figures: Mapping[str, Figure], folder: Path
+) -> dict[str, bytes]:
+    """Write the figures and the sections' tables, and return the figures as PNG."""
+    pngs = {name: drawn(figure, "png") for name, figure in figures.items()}
+    for name, figure in figures.items():
+        for kind, content in (("png", pngs[name]), ("pdf", drawn(figure, "pdf"))):
+            with atomic(folder / "figures" / f"{name}.{kind}") as scratch:
+                scratch.write_bytes(content)
+    for section in sections:
+        for name, table in section.tables.items():
+            write_csv(table, folder / "tables" / f"{name}.csv")
+            write_latex(table, folder / "tables" / f"{name}.tex")
+    return pngs

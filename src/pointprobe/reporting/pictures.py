@@ -1,0 +1,78 @@
+"""Still pictures of clouds."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.figure import Figure
+
+from ..data import Dataset
+from ..studies.evaluation import Evaluation
+from ..studies.grid import SetKey
+from .charts import ATTACK, NOISE
+
+_MOVED = LinearSegmentedColormap.from_list("moved", [NOISE, "#e8a13a", ATTACK, "#5b1408"])
+_EXAMPLES, _DRAWN_POINTS = 6, 4096
+_AZIMUTH, _ELEVATION = np.radians(35), np.radians(22)
+
+
+def set_rows(evaluation: Evaluation, key: SetKey) -> pd.DataFrame:
+    """The rows of one set: those of the model that it was made for, then each other judge's."""
+    clouds = evaluation.clouds
+    attacker = "oblivious" if key.through == "none" else "adaptive"
+    own = {"victim": key.victim, "attack": key.attack, "budget": key.budget, "seed": key.seed}
+    own |= {"attacker": attacker} | ({} if key.through == "none" else {"defense": key.through})
+    return clouds[np.logical_and.reduce([clouds[name] == value for name, value in own.items()])]
+
+
+def own_rows(evaluation: Evaluation, key: SetKey) -> pd.DataFrame:
+    rows = set_rows(evaluation, key)
+    return rows[: evaluation.settings["data"]["clouds"]].reset_index(drop=True)
+
+
+def thinned(values: np.ndarray, most: int) -> np.ndarray:
+    return values[:: -(-len(values) // most)]
+
+
+def _seen_from_above(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, y, z = points.T
+    across = x * np.cos(_AZIMUTH) + y * np.sin(_AZIMUTH)
+    depth = y * np.cos(_AZIMUTH) - x * np.sin(_AZIMUTH)
+    return across, z * np.cos(_ELEVATION) + depth * np.sin(_ELEVATION)
+
+
+def examples(attacked: Dataset, rows: pd.DataFrame) -> Figure:
+    """Clean clouds above their adversarial versions: the first of each class, unselected."""
+    assert attacked.clean is not None
+    rows = rows.drop_duplicates("label").head(_EXAMPLES)
+    figure = Figure(figsize=(1.2 + 1.65 * len(rows), 3.9), layout="constrained")
+    grid = figure.subplots(2, len(rows), squeeze=False)
+    scale = Normalize(0, max(np.nan_to_num(rows["point_l2"].max()), 1e-3))
+    for column, (index, row) in zip(grid.T, rows.iterrows(), strict=True):
+        before, after = (
+            clouds[index].numpy(force=True) for clouds in (attacked.clean, attacked.points)
+        )
+        for axes, points, title in zip(
+            column, (before, after), (row["clean_prediction"], row["prediction"]), strict=True
+        ):
+            moved = (
+                np.linalg.norm(points - before, axis=1)
+                if points.shape == before.shape
+                else np.zeros(len(points))
+            )
+            order = thinned(np.arange(len(points)), _DRAWN_POINTS)
+            order = order[moved[order].argsort()]
+            dots = axes.scatter(
+                *_seen_from_above(points[order]),
+                c=moved[order],
+                s=2.5,
+                cmap=_MOVED,
+                norm=scale,
+                linewidths=0,
+                rasterized=True,
+            )
+            colour = "#222" if title == row["label"] else ATTACK
+            axes.set_title(title[:24], fontsize=10, color=colour, parse_math=False)
+            axes.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect="equal")
+            axes.axis("off")
+    figure.colorbar(dots, ax=grid, shrink=0.6, label="Displacement")
+    return figure

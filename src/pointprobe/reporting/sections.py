@@ -1,0 +1,120 @@
+"""What the report says, in order. The page and the saved tables and figures are made from this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ..studies.evaluation import Evaluation
+from . import analysis, charts, pictures, published
+from .tables import LEGEND, number, percentages, readable, readable_worst_case
+
+_MOST_BARS, _PICTURED_SETS = 16, 3
+
+
+@dataclass
+class Section:
+    title: str
+    text: str
+    figures: dict[str, Figure] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+
+def sections(evaluation: Evaluation) -> Iterator[Section]:
+    summary, worst = evaluation.summary, evaluation.worst_case
+    if len(worst):
+        yield Section(
+            "Accuracy against budget",
+            "In %, with 95% intervals. In the worst case a cloud counts as right only if it is "
+            "right when clean and after every attack within the budget. A stronger attack may "
+            "lower it.",
+            {"accuracy_by_budget": charts.accuracy_by_budget(worst, summary)},
+            {"worst_case": readable_worst_case(evaluation)},
+        )
+    if tables := published.readable(evaluation):
+        yield Section("Beside the AdvPC paper", published.LEGEND, tables=tables)
+
+    attacks = Section("Attacks", LEGEND, tables={"attacks": readable(summary)})
+    if len(summary) <= _MOST_BARS:
+        attacks.figures["success"] = charts.success_bars(summary)
+    if analysis.undefended(summary)["mean_l2"].notna().any():
+        attacks.figures["success_by_distortion"] = charts.success_by_distortion(summary)
+    if sweep := analysis.setting_sweep(evaluation):
+        attacks.figures[f"success_by_{sweep[0]}"] = charts.setting_lines(*sweep)
+    yield attacks
+
+    yield from _transfer(summary)
+    if len(defences := analysis.defences(summary)):
+        headings = {"clean_accuracy": "clean", "noise_success": "noise"}
+        yield Section(
+            "Defences",
+            "Clean accuracy and attack success behind each defence, in %. The oblivious attacker "
+            "did not know of it; the adaptive one did, and keeps its strongest iterate.",
+            {"defenses": charts.defence_bars(defences)},
+            {
+                "defenses": percentages(
+                    defences, headings | {n: n for n in ("oblivious", "adaptive")}
+                )
+            },
+        )
+    if len(classes := analysis.by_class(evaluation)):
+        yield Section(
+            "By class",
+            "Clean accuracy, and worst-case accuracy within each budget, in %, without a defence.",
+            tables={"by_class": _class_table(classes)},
+        )
+    if len(rebuilt := analysis.reconstructions(evaluation.clouds)):
+        headings = {"wrong": "wrong when rebuilt", "as_before": "of those, as before"}
+        yield Section(
+            "After the auto-encoder",
+            "How the victim classifies the attacked clouds once AdvPC's auto-encoder has rebuilt "
+            "them, in % over all budgets; and how many mistakes are the one it made before.",
+            tables={"reconstructions": percentages(rebuilt, headings)},
+        )
+
+
+def examples(evaluation: Evaluation) -> dict[str, Figure]:
+    """Still pictures of the first sets, for documents; the page has the viewer."""
+    return {
+        f"examples_{place}": pictures.examples(
+            evaluation.sets[key], pictures.own_rows(evaluation, key)
+        )
+        for place, key in enumerate(list(evaluation.sets)[:_PICTURED_SETS], 1)
+    }
+
+
+def readable_transfer(summary: pd.DataFrame) -> pd.DataFrame:
+    table = analysis.transferability(summary)
+    if table.empty:
+        return table
+    table = table.assign(L2=[number(value, 2) for value in table.pop("mean_l2")])
+    headings = {"success": "on the victim", "transfer": "transfer", "noise_transfer": "noise"}
+    return percentages(table, headings)
+
+
+def _transfer(summary: pd.DataFrame) -> Iterator[Section]:
+    if not (found := analysis.transfer_matrices(summary)):
+        return
+    section = Section(
+        "Transfer",
+        "Success in %, averaged over each norm's budgets: rows were attacked, and columns "
+        "classified the clouds. Transfer is the mean over pairs of different models; averaged over "
+        "the budgets too, it is the AdvPC paper's transferability score.",
+        {"transfer_matrices": charts.matrices(found)},
+    )
+    if len(table := readable_transfer(summary)):
+        section.tables["transfer"] = table
+    rows = analysis.undefended(summary)
+    for norm, group in rows.groupby(analysis.norm_of(rows["budget"]), sort=False):
+        if group["budget"].nunique() > 2:
+            section.figures[f"transfer_by_{norm}"] = charts.success_by_budget(group, norm)
+    yield section
+
+
+def _class_table(classes: pd.DataFrame) -> pd.DataFrame:
+    keys = ["victim", "label", "clouds", "clean_accuracy"]
+    budgets = list(classes["budget"].unique())
+    wide = classes.pivot_table("robust_accuracy", keys, "budget", sort=False)[budgets].reset_index()
+    wide = percentages(wide, {"clean_accuracy": "clean"} | {budget: budget for budget in budgets})
+    return wide.rename(columns={"label": "class"}).rename_axis(columns=None)

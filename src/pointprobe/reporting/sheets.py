@@ -1,0 +1,70 @@
+"""Tables as files, in which users' text stays text."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..files import atomic, reading
+
+_FORMULA = tuple("=+-@\t\r")
+_NUMBER = re.compile(r"-$|[+-]\d+(\.\d+)?$")
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # After \\, these are its options.
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\n": " ",
+}
+
+
+def _is_formula(text: str) -> bool:
+    return text.lstrip("'").startswith(_FORMULA) and not _NUMBER.match(text)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and _is_formula(cell) else cell
+
+    texts = table.select_dtypes(exclude=["number", "bool", "boolean"])
+    table = table.assign(**{name: texts[name].map(as_text) for name in texts})
+    with atomic(path) as scratch:
+        table.rename(columns=as_text).to_csv(scratch, index=False)
+
+
+def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
+    """What ``write_csv`` was given. Columns are text unless ``types`` names them."""
+
+    def as_given(cell: str) -> str | None:
+        return (
+            cell[1:] if cell[:1] == "'" and cell.lstrip("'").startswith(_FORMULA) else cell or None
+        )
+
+    with reading(path):
+        texts = [name for name in pd.read_csv(path, nrows=0) if name not in types]
+        converters = dict.fromkeys(texts, as_given)
+        return pd.read_csv(path, dtype=types, converters=converters, float_precision="round_trip")
+
+
+def write_latex(table: pd.DataFrame, path: Path) -> None:
+    """A ``tabular`` that needs the booktabs package."""
+
+    def line(cells: Any) -> str:
+        return " & ".join(str(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+
+    alignment = "".join("r" if is_numeric(table[name]) else "l" for name in table)
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(table.columns), r"\midrule"]
+    lines += [*map(line, table.to_numpy()), r"\bottomrule", r"\end{tabular}", ""]
+    with atomic(path) as scratch:
+        scratch.write_text("\n".join(lines), encoding="utf-8")
+
+
+def is_numeric(column: pd.Series) -> bool:
+    return bool(column.astype(str).str.fullmatch(r"[-+\d.,/\[\] ]*").all())

@@ -1,0 +1,173 @@
+"""A study file."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from ..attacks import Adv3D, Attack, Linf
+from ..attacks.budgets import parse_budget
+from ..attacks.registry import parse_attack
+from ..data import Dataset, load_data
+from ..errors import InputError, look_up
+from ..files import reading
+from ..models.adapter import Interface
+from ..settings import Settings
+from .bench import Bench, ModelSource
+from .experiment import Experiment
+from .grid import ADVERSARIAL_TRAINING, Grid
+from .retraining import Retraining
+from .subjects import distinct
+
+DEFAULT_ATTACK = Adv3D(keep="strongest")
+DEFAULT_BUDGET = Linf(0.04)
+
+
+class Data(Settings):
+    """The arguments of ``load_data``."""
+
+    source: str = "shapes"
+    split: str = "test"
+    limit: int | None = None
+    points: int | None = None
+    up: str | None = None
+    labels: str | None = None
+    classes: list[str] = Field(default=[])
+    seed: int = 0
+
+    def load(self, points: int | None) -> Dataset:
+        settings: dict[str, Any] = {name: getattr(self, name) for name in Data.model_fields}
+        settings["points"] = self.points or points
+        return load_data(**settings)
+
+
+class Training(Data):
+    """What the defence "adv-training" fine-tunes each victim on."""
+
+    source: str
+    split: str = "train"
+    epochs: int = Field(default=2, ge=1)
+    examples: int = Field(default=2000, ge=1)
+
+
+class Model(Interface):
+    """The arguments of ``load_model``."""
+
+    source: str
+    weights: str | None = None
+    arguments: dict[str, Any] = Field(default={})
+
+
+class Block(Settings):
+    """One grid. A study's own keys are its only grid, or defaults for its ``[[grid]]`` tables."""
+
+    models: list[str] = Field(default=["pointnet"], min_length=1)
+    attacks: list[str] = Field(default=[])
+    budgets: list[str] = Field(default=[])
+    # Default: the study's other models.
+    transfer: list[str] | None = None
+    defenses: list[str] = Field(default=[])
+    seeds: list[NonNegativeInt] = Field(default=[0], min_length=1)
+    adaptive: bool = True
+    defend_transfer: bool = True
+
+
+class Study(Block):
+    title: str = ""
+    # The tables of the AdvPC paper to print the results beside.
+    paper: list[str] = Field(default=[])
+    data: Data = Data()
+    target: str | int | None = None
+    check: bool = True
+    model: dict[str, Model] = Field(default={})
+    training: Training | None = None
+    grid: list[Block] = Field(default=[])
+
+    def blocks(self) -> list[Block]:
+        shared = Block(**{name: getattr(self, name) for name in Block.model_fields})
+        return [shared.changed(**own.model_dump(exclude_unset=True)) for own in self.grid] or [
+            shared
+        ]
+
+    def experiment(self, device: str) -> Experiment:
+        """Relative paths start at the current folder."""
+        blocks = self.blocks()
+        victims = list(dict.fromkeys(name for block in blocks for name in block.models))
+        given = list(dict.fromkeys(victims + [n for block in blocks for n in block.transfer or []]))
+        short = [name if name in self.model else Path(name).name for name in given]
+        names = dict(zip(given, distinct(short), strict=True))
+        grids = [
+            Grid(
+                [names[name] for name in block.models],
+                *attacks_and_budgets(block.attacks, block.budgets),
+                [names[name] for name in (victims if block.transfer is None else block.transfer)],
+                block.defenses,
+                block.seeds,
+                block.adaptive,
+                block.defend_transfer,
+            )
+            for block in blocks
+        ]
+        defenses = {name: name for block in blocks for name in block.defenses}
+        retrains = defenses.pop(ADVERSARIAL_TRAINING, None)
+        if retrains and self.training is None:
+            raise InputError(f"{ADVERSARIAL_TRAINING} needs a [training] table with a source")
+        attacks = [text for block in blocks for text in block.attacks or [DEFAULT_ATTACK.label]]
+        models = {names[name]: self._source(name) for name in given}
+        bench = Bench(models, attacks, defenses, Path.cwd(), device)
+        data = self.data.load(models[names[victims[0]]].load(self.data.points).interface.points)
+        retraining = None
+        if retrains and self.training:
+            clouds = self.training.load(len(data.points[0]))
+            retraining = Retraining(clouds, self.training.epochs, self.training.examples)
+        return Experiment(
+            bench, grids, data, target=self.target, check=self.check, retraining=retraining
+        )
+
+    def _source(self, name: str) -> ModelSource:
+        if name not in self.model:
+            return ModelSource(name)
+        settings = self.model[name].model_dump(exclude_unset=True)
+        return ModelSource(settings.pop("source"), settings)
+
+
+def read_study(path: Path) -> Study:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist")
+    with reading(path):
+        return study_from(tomllib.loads(path.read_text("utf-8-sig")))
+
+
+def study_from(table: dict[str, Any]) -> Study:
+    """``data`` may be its source alone, and a list may be its one item."""
+    for key in table:
+        look_up("key", key, Study.model_fields)
+
+    def listed(own: dict[str, Any]) -> dict[str, Any]:
+        lists = ("models", "attacks", "budgets", "transfer", "defenses", "seeds")
+        return {k: [v] if k in lists and not isinstance(v, list) else v for k, v in own.items()}
+
+    table = listed(table)
+    if isinstance(table.get("data"), str):
+        table["data"] = {"source": table["data"]}
+    if isinstance(table.get("grid"), list):
+        table["grid"] = [listed(own) if isinstance(own, dict) else own for own in table["grid"]]
+    return Study(**table)
+
+
+def attacks_and_budgets(attacks: Any, budgets: Any) -> tuple[list[Attack], list[Any]]:
+    """As objects, with the defaults, after every check that needs no model or data."""
+    chosen = [parse_attack(a) if isinstance(a, str) else a for a in attacks] or [DEFAULT_ATTACK]
+    if wrong := [attack for attack in chosen if not isinstance(attack, Attack)]:
+        raise InputError(f"an attack is a name or an object such as AdvPC(), not {wrong[0]!r}")
+    labels = [attack.label for attack in chosen]
+    if len(set(labels)) < len(labels):
+        raise InputError(f"the attack {max(labels, key=labels.count)} is given twice")
+    limits: list[Any] = [parse_budget(b) if isinstance(b, str) else b for b in budgets]
+    limits = list(dict.fromkeys(limits)) or [
+        DEFAULT_BUDGET if any(attack.needs_budget for attack in chosen) else None
+    ]
+    for attack in chosen:
+        attack.check(limits)
+    return chosen, limits
