@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pointprobe as pp
-from pointprobe.attacks import KNN, Adv3D, AdvPC
+from pointprobe.attacks import FGSM, IFGM, KNN, MIFGM, PGD, Adv3D, AdvPC, AdvPCCode
 from pointprobe.attacks.base import cloud_random
 
 SIZE = 16
@@ -129,6 +129,70 @@ def test_fooling_the_classifier_alone_still_counts():
 
 def test_advpc_without_its_term_is_3d_adv():
     assert torch.equal(attack_one(AdvPC(gamma=0), pp.L2(1))[1], attack_one(Adv3D(), pp.L2(1))[1])
+
+
+def test_budgets_that_never_bind_share_every_pass():
+    passes = []
+
+    def counted(points):
+        passes.append(len(points) * points.requires_grad)
+        return linear(points)
+
+    budgets = [pp.Linf(0.5), pp.Linf(0.9), pp.L2(3), pp.PointL2(1)]
+    results = Adv3D().sweep(counted, torch.zeros(1, SIZE, 3), [0], budgets=budgets)
+    assert sum(passes) == results[0].steps.item() == 2 * 12
+
+
+def test_a_round_that_fails_far_short_is_not_repeated():
+    far, near = (attack_one(Adv3D(), pp.Linf(epsilon))[0].steps.item() for epsilon in (0.02, 0.1))
+    assert far < 60 < 100 < near
+
+
+def test_a_success_found_in_bfloat16_holds_in_float32(pointnet, shapes):
+    """With steps this small, many first successes lead by less than the rounding."""
+    result = Adv3D(learning_rate=1e-3, rounds=1)(
+        pointnet, shapes.points, shapes.labels, budget=pp.L2(9)
+    )
+    moved = result.distances["l2"] > 0
+    assert moved.sum() >= 5
+    assert torch.equal(result.success, moved)
+
+
+@pytest.mark.parametrize("attack", [FGSM(), IFGM(), MIFGM(), PGD()], ids=lambda a: a.name)
+def test_steepest_steps_cross_each_kind_of_budget(attack):
+    """The gradient is the same at every point: (0.88, 0.12, 0) at the start, up to its length."""
+    _, box = attack_one(attack, pp.Linf(0.05))
+    torch.testing.assert_close(box[:, :2], torch.full((SIZE, 2), 0.05), atol=1e-4, rtol=0)
+    if not attack.random_start:
+        for budget, length in ((pp.L2(0.04), 0.01), (pp.PointL2(0.01), 0.01)):
+            _, moves = attack_one(attack, budget)
+            expected = length * torch.tensor([0.991, 0.134, 0]).expand(SIZE, 3)
+            torch.testing.assert_close(moves, expected, atol=2e-4, rtol=0)
+
+
+def test_the_authors_code_returns_the_clean_cloud_unless_both_views_are_fooled():
+    coded = AdvPCCode(autoencoder=lambda points: points / 2, penalty_weight=0.1)
+    assert not attack_one(coded, pp.Linf(0.15))[1].any()
+    assert attack_one(coded, pp.Linf(0.5))[0].success.item()
+
+
+def test_a_coordinate_clipped_inside_the_loss_gets_no_gradient():
+    seen = []
+
+    def turning(points):  # Pulls right for 10 passes, then left.
+        seen.extend([points[..., 0].mean().item()] * points.requires_grad)
+        return linear(points if len(seen) <= 10 else -points)
+
+    for projection, end in (("step", -0.03), ("forward", 0.03)):
+        seen.clear()
+        attack = Adv3D(projection=projection, steps=45, rounds=1)
+        attack(turning, torch.zeros(1, SIZE, 3), [0], budget=pp.Linf(0.03))
+        assert seen[-1] == pytest.approx(end, abs=1e-4)
+
+
+def test_latest_keeps_the_last_success():
+    _, moves = attack_one(Adv3D(keep="latest", steps=20, rounds=1), pp.Linf(0.5))
+    assert moves[:, 0].mean().item() == pytest.approx(0.2, abs=1e-3)
 
 
 def test_the_knn_term_on_a_line_of_three_points():

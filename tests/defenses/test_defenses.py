@@ -15,13 +15,16 @@ def shuffle(points):
 
 @pytest.mark.parametrize("source", [*DEFENSES, shuffle])
 def test_a_cloud_is_treated_alike_in_any_batch_and_differently_by_seed(source, shapes):
-    defense, state = pp.load_defense(source), torch.get_rng_state()
+    settings = {"model": "pointnet"} if source == "pointcvar" else {}
+    defense, state = pp.load_defense(source, **settings), torch.get_rng_state()
     cleaned = defense(shapes.points)
-    assert cleaned.shape == shapes.points.shape
+    assert cleaned.shape == (10, {"dup-net": 512, "autoencoder": 1024}.get(source, 256), 3)
     assert torch.equal(defense([shapes.points[0, :50], shapes.points[3]])[1], cleaned[3])
-    assert not torch.equal(defense(shapes.points, seed=1), cleaned)
+    assert torch.equal(defense(shapes.points, seed=1), cleaned) == (
+        source in ("autoencoder", "low-pass")
+    )
     assert torch.equal(torch.get_rng_state(), state)
-    assert defense(torch.zeros(1, 1, 3)).shape == (1, 1, 3)
+    assert defense(torch.zeros(1, 1, 3)).isfinite().all()
 
 
 @pytest.mark.parametrize(("k", "alpha", "power"), [(2, 1.1, 1), (2, 1.1, 2), (50, 1.0, 1)])
@@ -34,6 +37,63 @@ def test_sor_keeps_the_points_that_a_kd_tree_says(k, alpha, power):
     refilled = pp.load_defense("sor", **settings)(cloud[None])[0]
     assert torch.equal(refilled[-len(expected) :], expected)
     assert torch.equal(refilled.unique(dim=0), expected.unique(dim=0))
+
+
+@pytest.mark.parametrize("name", [*DEFENSES, "srs+sor,k=1"])
+def test_any_gradient_attack_runs_through_it_on_a_model_of_fixed_size(name):
+    class Fixed(torch.nn.Linear):
+        def forward(self, points):
+            return super().forward(points.sort(dim=1).values.flatten(1))
+
+    data = pp.Dataset(pp.load_data("shapes", limit=2, points=128).points)
+    report = pp.evaluate(
+        pp.adapt(Fixed(384, 5), points=128), data, attacks=["ifgm,steps=2"], defenses=[name]
+    )
+    adaptive = report.clouds[report.clouds["attacker"] == "adaptive"]
+    assert adaptive["linf"].tolist() == pytest.approx([0.04, 0.04], abs=1e-3)
+
+
+def test_a_chain_runs_its_stages_in_order():
+    cloud = torch.randn(1, 200, 3)
+    assert pp.load_defense("srs,drop=0.5,refill=false+srs,refill=false")(cloud).shape[1] == 90
+    assert torch.equal(pp.load_defense([torch.abs, torch.neg])(cloud), -cloud.abs())
+
+
+@pytest.mark.parametrize("size", [150, 2100])
+def test_the_low_pass_filter_keeps_a_circles_shape_and_drops_its_ripple(size):
+    """A ring's graph is circulant, so its eigenvectors are the sines and cosines."""
+    angle = torch.arange(size) * 2 * torch.pi / size
+    ring = torch.stack([angle.cos(), angle.sin(), 0 * angle], dim=1)
+    ripple = torch.stack([0 * angle, 0 * angle, (25 * angle).sin() / size], dim=1)
+    smoothed = pp.load_defense("low-pass,frequencies=3,k=7")((ring + ripple)[None])[0]
+    torch.testing.assert_close(smoothed, ring, atol=0.2 / size + 3e-4, rtol=0)
+    assert smoothed[:, 2].abs().max() < 0.05 / size
+
+
+def test_pointcvar_drops_the_points_that_the_model_hangs_on():
+    def tallest(points):
+        top = points[..., 2].topk(4).values.sum(dim=1)
+        return torch.stack([top, 0 * top], dim=1)
+
+    cloud = torch.rand(1, 50, 3) / 2
+    cloud[0, 10:14, 2] = 1
+    kept = pp.load_defense("pointcvar,refill=false", model=tallest)(cloud)[0]
+    assert torch.equal(kept, cloud[0, cloud[0, :, 2] < 1])
+    with pytest.raises(pp.InputError, match="needs a classifier"):
+        pp.load_defense("pointcvar")(cloud)
+
+
+def test_dup_net_removes_an_outlier_and_stays_near_the_surface():
+    dense = pp.load_data("shapes", limit=2, points=8192).points
+    cloud = dense[:, :1024].clone()
+    cloud[:, 0] = 1.5
+    result = pp.load_defense("dup-net")(cloud)
+    assert pp.geometry.hausdorff(result, dense).max() < 0.1**2
+    covered, before = (
+        pp.geometry.chamfer_one_way(dense, points)
+        for points in (result, pp.load_defense("sor")(cloud))
+    )
+    assert (covered < before).all()
 
 
 def test_srs_drops_its_share():

@@ -3,19 +3,18 @@ import torch
 from safetensors.torch import load_file
 
 import pointprobe as pp
-from pointprobe.models.registry import CLASSIFIERS
 from pointprobe.models.weights import BUNDLED, bundled_names
 from pointprobe.training.loop import measure
 from pointprobe.training.recipes import RECIPES
 
-BUNDLED_CLASSIFIERS = [name for name in bundled_names() if name in CLASSIFIERS]
+BUNDLED_CLASSIFIERS = [name for name in bundled_names() if pp.load_model(name).classifies]
 
 
 @pytest.mark.parametrize("name", bundled_names())
 def test_weights_are_half_precision_frozen_and_carded(name):
     model = pp.load_model(name)
     stored = load_file(BUNDLED / f"{name}.safetensors").values()
-    assert {tensor.dtype for tensor in stored} == {torch.float16, torch.int64}
+    assert {tensor.dtype for tensor in stored} - {torch.int64} == {torch.float16}
     assert not any(module.training for module in model.modules())
     assert not any(weight.requires_grad for weight in model.parameters())
     assert "9443 training clouds" in model.card.data
@@ -31,7 +30,7 @@ def test_classifiers_know_the_built_in_shapes(name):
 @pytest.mark.parametrize("name", bundled_names())
 def test_a_card_tells_the_truth(name, real_data):
     model, data = pp.load_model(name), pp.load_data(real_data / "modelnet40", "validation")
-    metric, value = measure(model, RECIPES[name], data, turn=False)
+    metric, value = measure(model, RECIPES[model.card.architecture], data, turn=False)
     assert value == pytest.approx(model.card.metrics[f"validation {metric}"], rel=0.006)
 
 

@@ -138,9 +138,9 @@ def reconstructions(clouds: pd.DataFrame) -> pd.DataFrame:
 def setting_sweep(evaluation: Evaluation) -> tuple[str, pd.DataFrame] | None:
     """If three or more attacks differ in one number alone: its name, and rows with its value."""
     rows = undefended(evaluation.summary)
-    known = evaluation.settings.get("attacks", {})
+    known = evaluation.settings.get("settings", {})
     labels = [label for label in rows["attack"].unique() if label in known]
-    settings = pd.DataFrame([known[label]["settings"] for label in labels], index=labels)
+    settings = pd.DataFrame([known[label] for label in labels], index=labels)
     varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]
     if len(labels) < 3 or len(varied) != 1 or settings[varied[0]].dtype.kind not in "if":
         return None

@@ -75,7 +75,7 @@ def _title(key: SetKey, evaluation: Evaluation) -> str:
 
 def _autoencoder(evaluation: Evaluation) -> AutoEncoder | None:
     """The one that the run's AdvPC used, if it can still be found; without one, the bundled."""
-    settings = [attack["settings"] for attack in evaluation.settings.get("attacks", {}).values()]
+    settings = evaluation.settings.get("settings", {}).values()
     source = next((own["autoencoder"] for own in settings if own.get("gamma")), "autoencoder")
     # Only weights: a run folder may come from anyone, and a reference to code would be run.
     with suppress(InputError):

@@ -96,6 +96,7 @@ class Experiment:
             "models": {name: model_record(name, bench.adapter(name)) for name in bench.models},
             "probes": probes,
             "attacks": {k: attack_record(a) for k, a in bench.attacks.items() if k in used},
+            "settings": {k: a.settings() for k, a in bench.attacks.items() if k in used},
             "defenses": defenses,
             "sets": [key._asdict() | {"judges": judges} for key, judges in self.cells.items()],
             "notes": notes + found,
@@ -148,7 +149,7 @@ class Experiment:
         for key, judges in self.cells.items():
             names = [self._set_name(key, rows) for rows in self.chunks]
             measures = store.joined(names)
-            kept = self.manifest["attacks"][key.attack]["settings"].get("keep")
+            kept = self.manifest["settings"][key.attack].get("keep")
             verdicts = {
                 judge: store.joined([self._verdict_name(name, judge) for name in names])
                 for judge in self._judges(key)
@@ -181,7 +182,7 @@ class Experiment:
             **{field: manifest[field] for field in ("versions", "data", "model_labelled")},
             **key._asdict(),
             "victim": manifest["models"][key.victim],
-            "settings": manifest["attacks"][key.attack]["settings"],
+            "settings": manifest["settings"][key.attack],
         }
         points = torch.stack(clouds) if len(geometry.indices_by_size(clouds)) == 1 else clouds
         return replace(self.data, points=points, clean=self.data.points, provenance=provenance)

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ..attacks import AdvPC, Attack
+from ..attacks import AdvPC, Attack, GradientAttack
 from ..data import Dataset
 from ..defenses import Defense
 from ..models.adapter import Adapter
@@ -45,7 +45,10 @@ def model_record(name: str, adapter: Adapter) -> dict[str, Any]:
 
 
 def attack_record(attack: Attack) -> dict[str, Any]:
-    record = {"settings": attack.settings(), "code_sha256": _code_digest(attack)}
+    """Without the settings that are the loop's defaults, so that a new one changes no record."""
+    neutral = GradientAttack().settings() if isinstance(attack, GradientAttack) else {}
+    settings = {k: v for k, v in attack.settings().items() if k not in neutral or neutral[k] != v}
+    record = {"settings_sha256": digest(settings), "code_sha256": _code_digest(attack)}
     if isinstance(attack, AdvPC) and attack.gamma:
         record["weights_sha256"] = weights_digest(attack.load_autoencoder())
     return record
@@ -54,7 +57,7 @@ def attack_record(attack: Attack) -> dict[str, Any]:
 def defense_record(defense: Defense) -> dict[str, Any]:
     parts = [getattr(stage, "function", stage) for stage in defense.modules()]
     return {
-        "settings": digest([_plain_attributes(part) for part in parts]),
+        "settings_sha256": digest([_plain_attributes(part) for part in parts]),
         "weights_sha256": weights_digest(defense),
         "code_sha256": digest(list(map(_code_digest, parts))),
     }
