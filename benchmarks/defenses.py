@@ -26,7 +26,8 @@ def main():
     sor(points)
     for size in (10_000, 100_000):
         large = pp.load_data("shapes", limit=1, points=size).points
-        print(f"sor on {size:,} points: {seconds(partial(sor, large)):.2f} s, {peak_gigabytes():.2f} GB")
+        elapsed = seconds(partial(sor, large))
+        print(f"sor on {size:,} points: {elapsed:.2f} s, {peak_gigabytes():.2f} GB")
     print(f"{torch.get_num_threads()} threads; ms a cloud")
     slow = best_per_cloud(textbook_sor, points, [1, 4, 32], repeats=9)[0]
     fast = best_per_cloud(sor, points, [1, 32], repeats=9)[0]

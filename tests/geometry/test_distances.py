@@ -2,6 +2,7 @@ from itertools import permutations
 
 import pytest
 import torch
+from scipy.spatial import cKDTree
 
 from pointprobe import InputError
 from pointprobe import geometry as g
@@ -60,3 +61,19 @@ def test_a_tiny_shift_far_from_the_origin_is_measured():
 def test_normals_of_a_sphere_point_outwards():
     sphere = torch.nn.functional.normalize(torch.randn(1, 2000, 3), dim=2)
     assert (g.estimate_normals(sphere) * sphere).sum(2).min() > 0.98
+
+
+@pytest.mark.parametrize(("size", "k"), [(1, 2), (3, 5), (64, 2), (65, 1), (700, 2), (700, 70)])
+@pytest.mark.parametrize("shape", ["ball", "plane", "repeats"])
+def test_neighbour_distances_are_a_kd_trees_with_and_without_gradients(size, k, shape):
+    points = torch.randn(2, size, 3)
+    points = {
+        "ball": points,
+        "plane": points * torch.tensor([0, 1, 1]) + 2,
+        "repeats": points.round(),
+    }[shape]
+    wanted = range(2, min(k + 1, size) + 1)
+    for found in (points, points.clone().requires_grad_()):
+        for cloud, gaps in zip(points, g.neighbour_distances(found, k).detach(), strict=True):
+            expected = cKDTree(cloud).query(cloud, wanted)[0] if size > 1 else [[]]
+            torch.testing.assert_close(gaps, torch.tensor(expected).float(), atol=1e-4, rtol=0)

@@ -75,7 +75,7 @@ class Mean(torch.nn.Linear):
 
 
 def two_cues(count):
-    """x tells the classes apart by 0.02, which an attack of 0.04 undoes; y by 0.3, nearly always."""
+    """x tells the classes apart by 0.02, which an attack undoes; y by 0.3, nearly always."""
     labels = torch.arange(count) % 2
     signs = (2.0 * labels - 1)[:, None]
     points = torch.zeros(count, 32, 3)
@@ -139,7 +139,8 @@ def test_a_checkpoint_of_format_1_resumes(data, tmp_path):
     assert saved.keys() == {"format_version", "settings", "epochs", "states"}
     assert saved["settings"] == {
         "seed": 0,
-        "command": "pointprobe train pointnet --data shapes --epochs 2 --seed 0 --out a.safetensors",
+        "command": "pointprobe train pointnet --data shapes --epochs 2 --seed 0 "
+        "--out a.safetensors",
         "data": data.digest(),
         "epochs": 2,
         "learning_rate": 3e-3,

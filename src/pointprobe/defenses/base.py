@@ -96,7 +96,8 @@ class Chain(Defense):
         return cloud
 
 
-def refilled(cloud: Tensor, kept: Tensor, random: np.random.Generator) -> Tensor:
-    """The ``kept`` points, after enough random repeats of them to restore the cloud's size."""
-    repeats = torch.from_numpy(random.integers(len(kept), size=len(cloud) - len(kept)))
-    return cloud[torch.cat([kept[repeats], kept])]
+def remaining(cloud: Tensor, kept: np.ndarray, refill: np.random.Generator | None) -> Tensor:
+    """The ``kept`` points; with ``refill``, after enough random repeats to restore the size."""
+    if refill is not None:
+        kept = np.concatenate([kept[refill.integers(len(kept), size=len(cloud) - len(kept))], kept])
+    return cloud.index_select(0, torch.from_numpy(kept).to(cloud.device))

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..models import load_model
 from ..models.victim import borrowed
 from ..settings import checked_arguments
-from .base import Classifier, Defense, refilled
+from .base import Classifier, Defense, remaining
 
 _JITTER, _NEIGHBOURS = 0.05, 20
 
@@ -59,7 +59,7 @@ class PointCVaR(Defense):
             kept = self._safest(classifier, cloud, random)
         else:
             raise InputError("on its own, pointcvar needs a classifier: give it model=...")
-        return refilled(cloud, kept, random) if self.refill else cloud[kept]
+        return remaining(cloud, kept.numpy(force=True), random if self.refill else None)
 
     @torch.inference_mode(False)
     def _safest(self, classifier: Classifier, cloud: Tensor, random: np.random.Generator) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from .. import geometry
 from ..settings import checked_arguments
-from .base import Defense, refilled
+from .base import Defense, remaining
 
 
 class SOR(Defense):
@@ -28,9 +28,12 @@ class SOR(Defense):
         self.k, self.alpha, self.squared, self.refill = k, alpha, squared, refill
 
     def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
-        distances = geometry.neighbour_distances(cloud.detach()[None], self.k)[0].double()
-        spacing = (distances.square() if self.squared else distances).sum(dim=1)
+        distances = geometry.neighbour_distances(cloud.detach()[None], self.k).numpy(force=True)[0]
+        spacing = (distances * distances if self.squared else distances) @ np.ones(
+            distances.shape[1]
+        )
         # Ties stay, or an evenly spaced cloud would lose every point.
-        limit = (spacing.mean() + self.alpha * spacing.std(correction=0)).clamp(min=spacing.min())
-        kept = (spacing <= limit).nonzero()[:, 0]
-        return refilled(cloud, kept, random) if self.refill else cloud[kept]
+        kept = np.flatnonzero(
+            spacing <= max(spacing.mean() + self.alpha * spacing.std(), spacing.min())
+        )
+        return remaining(cloud, kept, random if self.refill else None)

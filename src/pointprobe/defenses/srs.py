@@ -3,12 +3,11 @@
 from typing import Annotated
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
 from ..settings import checked_arguments
-from .base import Defense, refilled
+from .base import Defense, remaining
 
 
 class SRS(Defense):
@@ -26,5 +25,4 @@ class SRS(Defense):
 
     def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
         order = random.permutation(len(cloud))[int(self.drop * len(cloud)) :]
-        kept = torch.from_numpy(np.sort(order)).to(cloud.device)
-        return refilled(cloud, kept, random) if self.refill else cloud[kept]
+        return remaining(cloud, np.sort(order), random if self.refill else None)

@@ -3,11 +3,14 @@
 All are differentiable, with a zero gradient at zero distance, and are computed by subtraction.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
 from ..errors import InputError
+from .dispatch import as_array, empty, has_kernels
+from .kernels import search as kernels
 from .search import gather, knn, nearest_point
 from .workers import parallel_map
 
@@ -71,5 +74,21 @@ def emd(a: Tensor, b: Tensor) -> Tensor:
 
 def neighbour_distances(points: Tensor, k: int) -> Tensor:
     """The unsquared distance from each point to its ``k`` nearest others: [B, N, k]."""
-    neighbours = gather(points, knn(points, k + 1)[..., 1:])
-    return vector_norm(neighbours - points[:, :, None], dim=3)
+    wants_gradient = points.requires_grad and torch.is_grad_enabled()
+    if wants_gradient or not has_kernels(points) or points.shape[2] != 3:
+        neighbours = gather(points, knn(points, k + 1)[..., 1:])
+        return vector_norm(neighbours - points[:, :, None], dim=3)
+
+    clouds, size = as_array(points), points.shape[1]
+    result = np.empty((len(clouds), size, min(k, size - 1)), np.float32)
+
+    def measure(index: int) -> None:
+        axes = clouds[index].T.copy()
+        axes = axes[np.argsort(-np.einsum("an,an->a", axes, axes))]  # The widest goes first.
+        order = axes[0].argsort()
+        axes, gaps = axes.take(order, axis=1), empty(result.shape[2] + 1, size)
+        kernels.least_gaps(axes, axes.T.copy(), gaps)
+        result[index, order] = np.sqrt(gaps[1:]).T
+
+    parallel_map(measure, range(len(clouds)))
+    return torch.from_numpy(result)

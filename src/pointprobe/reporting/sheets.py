@@ -51,7 +51,9 @@ def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
         texts = [name for name in pd.read_csv(path, nrows=0) if name not in types]
         converters = dict.fromkeys(texts, as_given)
         empty = {name: [""] for name in types}
-        return pd.read_csv(path, dtype=types, converters=converters, keep_default_na=False, na_values=empty)
+        return pd.read_csv(
+            path, dtype=types, converters=converters, keep_default_na=False, na_values=empty
+        )
 
 
 def write_latex(table: pd.DataFrame, path: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .simd import (
     LANES,
+    above,
     at_least,
     broadcast,
     inlined,
@@ -113,6 +114,34 @@ def nearest(query_axes: Array, points: Array, out: Array) -> None:
             index = pick(best, distance, splat_index(point), index)
             best = pick(best, distance, distance, best)
         store(out, 0, column, index)
+
+
+@kernel
+def least_gaps(axes: Array, points: Array, out: Array) -> None:
+    """Each point's least squared distances to the points, itself included, into ``out`` [k, N].
+
+    The points are sorted by x, so a strip of them looks outwards only until x alone is too far.
+    """
+    count, least = len(points), np.empty((len(out), LANES), np.float32)
+    strip = np.empty((3, LANES), np.float32)
+    for column in range(0, count, LANES):
+        for lane in range(LANES):  # Spare lanes repeat the last point.
+            for axis in range(3):
+                strip[axis, lane] = axes[axis, min(column + lane, count - 1)]
+        least[:] = np.inf
+        for start, stop, step in ((column, count, 1), (column - 1, -1, -1)):
+            for point in range(start, stop, step):
+                along = load_whole(strip, 0, 0) - broadcast(points, point, 0)
+                is_outside = not column <= point < column + LANES
+                if is_outside and not above(load_whole(least, len(out) - 1, 0), along * along):
+                    break
+                gap = _squared_distances(strip, 0, points, point)
+                for rank in range(len(out)):
+                    held = load_whole(least, rank, 0)
+                    store(least, rank, 0, pick(held, gap, gap, held))
+                    gap = maximum(held, gap)
+        for rank in range(len(out)):
+            store(out, rank, column, load_whole(least, rank, 0))
 
 
 @kernel
