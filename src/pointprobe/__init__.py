@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import attacks, defenses, geometry
     from .api import estimate_study, evaluate, load_run, run_study, score
-    from .attacks import L2, Linf, PointL2
+    from .attacks import L2, Linf, PointL2, Points
     from .data import Dataset, load_data, load_points, save_set
     from .defenses import load_defense
     from .errors import InputError
@@ -20,6 +20,7 @@ __all__ = [
     "InputError",
     "Linf",
     "PointL2",
+    "Points",
     "Report",
     "adapt",
     "attacks",

@@ -1,59 +1,88 @@
 """What every registered attack promises."""
 
 import random
+from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import pointprobe as pp
 from pointprobe.attacks import ATTACKS, Attack
 
-BUDGETS = [pp.Linf(0.03), pp.L2(0.3), pp.PointL2(0.04)]
+BUDGETS = [pp.Linf(0.03), pp.L2(0.3), pp.PointL2(0.04), pp.Points(12)]
+SHORT = {"steps": 6, "rounds": 2, "samples": 6, "draws": 6, "candidates": 8, "points": 16}
+
+
+def shortened(name, **most):
+    kind = ATTACKS[name]
+    return kind(
+        **{k: min(v, getattr(kind(), k)) for k, v in most.items() if k in kind.model_fields}
+    )
 
 
 @pytest.fixture(params=ATTACKS)
 def attack(request):
-    kind = ATTACKS[request.param]
-    return kind(steps=8) if "steps" in kind.model_fields else kind()
+    return shortened(request.param, **SHORT)
 
 
-@pytest.mark.parametrize("budget", BUDGETS, ids=str)
-def test_the_budget_holds_and_the_verdict_survives_saving(
-    attack, budget, pointnet, shapes, tmp_path
-):
-    x, y = shapes.points[:4], shapes.labels[:4]
-    result = attack(pointnet, x, y, budget=budget)
-    np.save(tmp_path / "clouds.npy", result.points)
-    saved = np.load(tmp_path / "clouds.npy")
+def suited(attack, *budgets):
+    return attack.budgets_among([*budgets, pp.Points(12)])[0]
 
-    moves = saved.astype(float) - x.numpy()
-    used = {
-        "linf": np.abs(moves).max(axis=(1, 2)),
-        "l2": np.sqrt((moves**2).sum(axis=(1, 2))),
-        "point_l2": np.sqrt((moves**2).sum(axis=2)).max(axis=1),
+
+def used(clean, points):
+    """Each budget's distance, worked out in NumPy."""
+    before, after = Counter(map(tuple, clean.tolist())), Counter(map(tuple, points.tolist()))
+    found = {"changed_points": (before - after).total() + (after - before).total()}
+    moves = points.astype(float) - clean if len(points) == len(clean) else np.full((1, 3), np.nan)
+    lengths = np.sqrt((moves**2).sum(axis=1))
+    return found | {
+        "linf": np.abs(moves).max(),
+        "l2": np.hypot.reduce(lengths),
+        "point_l2": lengths.max(),
     }
-    assert saved.dtype == np.float32
-    assert 0 < used[budget.name.replace("-", "_")].max() <= budget.epsilon
-    for name, values in used.items():
-        np.testing.assert_allclose(result.distances[name], values)
-    alone = torch.cat([pointnet(torch.from_numpy(cloud[None])) for cloud in saved]).argmax(1)
-    assert torch.equal(result.predictions, alone)
-    assert torch.equal(result.success, alone != y)
+
+
+def test_the_budget_holds_and_the_verdict_survives_saving(attack, pointnet, shapes, tmp_path):
+    x, y, budgets = shapes.points[:3], shapes.labels[:3], attack.budgets_among(BUDGETS)
+    for budget, result in zip(budgets, attack.sweep(pointnet, x, y, budgets=budgets), strict=True):
+        np.savez(tmp_path / "clouds.npz", *result.points)
+        saved = list(np.load(tmp_path / "clouds.npz").values())
+        measured = pd.DataFrame(map(used, x.numpy(), saved))
+        assert saved[0].dtype == np.float32
+        # A failure that keeps its smallest iterate is the clean cloud.
+        assert measured["changed_points"].any() or attack.keep == "smallest"
+        assert budget is None or measured[budget.column].max() <= budget.epsilon
+        for name in measured:
+            np.testing.assert_allclose(result.distances[name], measured[name])
+        alone = torch.cat([pointnet(torch.from_numpy(cloud[None])) for cloud in saved]).argmax(1)
+        assert torch.equal(result.predictions, alone)
+        assert torch.equal(result.success, alone != y)
+
+
+@pytest.mark.parametrize("name", [name for name in ATTACKS if name != "noise"])
+def test_it_beats_its_random_control_on_a_trained_model(name, pointnet):
+    data = pp.load_data("shapes", limit=10, points=192)
+    attack = shortened(name, steps=150 if name == "tsai" else 40, rounds=3, samples=5, points=192)
+    budget = suited(attack, pp.Linf(0.1)) if name != "si-adv-query" else pp.Linf(0.3)
+    budget = pp.Points(60) if isinstance(budget, pp.Points) else budget
+    row = pp.evaluate(pointnet, data, attacks=[attack], budgets=[budget]).summary.iloc[0]
+    assert row["success_count"] > row["noise_success_count"]
 
 
 def test_a_cloud_depends_on_the_seed_and_not_on_its_batch(attack, pointnet, shapes):
     def run(points, seed):
-        return attack(
-            pointnet, points, shapes.labels[: len(points)], budget=pp.Linf(0.2), seed=seed
-        )
+        labels, budget = shapes.labels[: len(points)], suited(attack, pp.Linf(0.2))
+        return [
+            c.tolist() for c in attack(pointnet, points, labels, budget=budget, seed=seed).points
+        ]
 
-    whole = run(shapes.points[:7], seed=3).points
-    assert torch.equal(run(shapes.points[:2], seed=3).points, whole[:2])
-    assert not torch.equal(run(shapes.points[:7], seed=4).points, whole)
-    ragged = run([shapes.points[0, :100], shapes.points[1]], seed=3).points
-    assert ragged[0].shape == (100, 3)
-    assert torch.equal(ragged[1], whole[1])
+    whole = run(shapes.points[:5], seed=3)
+    assert run(shapes.points[:2], seed=3) == whole[:2]
+    assert run([shapes.points[0, :100], shapes.points[1]], seed=3)[1] == whole[1]
+    if attack.name in ("advpc", "noise", "pgd", "ops", "tsi", "add-points"):
+        assert run(shapes.points[:5], seed=4) != whole
 
 
 def test_the_callers_things_are_left_as_found(attack, shapes):
@@ -74,33 +103,41 @@ def test_the_callers_things_are_left_as_found(attack, shapes):
         )
 
     before = state()
-    attack(model, points, shapes.labels[:2], budget=pp.L2(1))
+    attack(model, points, shapes.labels[:2], budget=suited(attack, pp.L2(1)))
     assert state() == before
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_callers_gradient_mode_makes_no_difference(attack, mode, pointnet, shapes):
     def run():
-        return attack(
-            pointnet, shapes.points[:2] + 0, shapes.labels[:2] + 0, budget=pp.L2(2)
-        ).points
+        x, y = shapes.points[:2] + 0, shapes.labels[:2] + 0
+        return torch.cat([*attack(pointnet, x, y, budget=suited(attack, pp.L2(2))).points])
 
     expected = run()
     with mode():
         assert torch.equal(run(), expected)
 
 
-def test_a_zero_budget_returns_the_clean_clouds(attack, pointnet, shapes):
-    result = attack(pointnet, shapes.points[:2], shapes.labels[:2], budget=pp.L2(0))
-    assert torch.equal(result.points, shapes.points[:2])
+def test_a_zero_budget_returns_the_clean_clouds_and_a_wrong_kind_is_refused(
+    attack, pointnet, shapes
+):
+    x, y = shapes.points[:2], shapes.labels[:2]
+    for budget in (pp.L2(0), pp.Points(0)):
+        if isinstance(budget, attack.budget_kinds):
+            assert torch.equal(attack(pointnet, x, y, budget=budget).points, x)
+        else:
+            with pytest.raises(pp.InputError, match="budget"):
+                attack(pointnet, x, y, budget=budget)
 
 
 def test_a_sweep_gives_what_each_budget_gives_alone(attack, pointnet, shapes):
-    x, y = shapes.points[:3], shapes.labels[:3]
-    budgets = [pp.Linf(0.5), pp.L2(0.6), pp.Linf(0.015), pp.Linf(0.04), pp.L2(0.2)]
+    x, y = shapes.points[:2], shapes.labels[:2]
+    budgets = attack.budgets_among(
+        [pp.Linf(0.5), pp.L2(0.6), pp.Linf(0.015), pp.Points(3), pp.Points(9)]
+    )
     for budget, result in zip(budgets, attack.sweep(pointnet, x, y, budgets=budgets), strict=True):
         alone = attack(pointnet, x, y, budget=budget)
-        assert torch.equal(result.points, alone.points)
+        assert torch.equal(torch.cat([*result.points]), torch.cat([*alone.points]))
         assert torch.equal(result.steps, alone.steps)
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from .advpc import AdvPC
 from .base import Task
+from .gradient import PenaltyName
 from .losses import View
 
 
@@ -16,7 +17,7 @@ class AdvPCCode(AdvPC):
 
     name = "advpc-code"
 
-    penalty: Literal["l2", "chamfer", "emd"] | None = "l2"
+    penalty: PenaltyName | None = "l2"
     bisect_penalty: bool = False
     relaxation: float = Field(default=0.5, gt=0, le=1)
     smallest_by: Literal["penalty", "budget"] = "budget"

@@ -1,6 +1,6 @@
 """What every attack is: settings, and a way to propose clouds to the judge."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,8 +16,15 @@ from ..models.adapter import Model
 from ..models.borrowing import seeded
 from ..models.victim import Victim, borrowed
 from ..settings import Settings
-from .budgets import Budget
+from .budgets import Ball, Budget
+from .controls import matched_noise
 from .judge import Result, judge
+from .losses import cross_entropy_loss, gradient_of, shortfall
+
+# Points in a batch. Networks that hold every edge in memory are fastest on two clouds.
+_TUNED_POINTS, _CPU_POINTS, _GPU_POINTS = 8192, 2048, 32768
+# Keeps the control's draws apart from those of any attack.
+_CONTROL = 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +44,46 @@ class Task:
         """The model's logits [R, K] for ``points`` [R, M, 3], versions of the given rows."""
         return self.victim.logits(points, self.indices[rows])
 
+    def room(self, *, tuned: bool = True) -> int:
+        """How many clouds a worker should take through the model at once."""
+        foreign = _CPU_POINTS if self.points.is_cpu else _GPU_POINTS
+        points = _TUNED_POINTS if tuned and self.victim.is_tuned else foreign
+        return max(points // len(self.victim.clean[int(self.indices[0])]), 1)
+
+    def goal(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self.labels[rows], None if self.targets is None else self.targets[rows]
+
+    @torch.no_grad()
+    def shortfall(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
+        """How far, in logits, each of ``points`` is from success; negative once it succeeds."""
+        parts = self._batches(points, rows)
+        return torch.cat([shortfall(self.logits(x, own), *self.goal(own)) for x, own in parts])
+
+    @torch.enable_grad()
+    def gradient(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
+        """Of the cross-entropy loss that an attack lowers."""
+        gradients = []
+        for x, own in self._batches(points, rows):
+            x = x.detach().requires_grad_()
+            loss = cross_entropy_loss(self.logits(x, own), *self.goal(own), 0)
+            gradients.append(gradient_of(loss, x))
+            self.check_gradient(gradients[-1], own, torch.ones_like(own).bool())
+        return torch.cat(gradients)
+
+    def check_gradient(self, gradient: Tensor, rows: Tensor, needed: Tensor) -> None:
+        """An attack that cannot start would pass for a robust cloud."""
+        stuck = needed & ~gradient.flatten(1).any(dim=1)
+        if stuck.any():
+            cloud = self.victim.first + int(self.indices[rows[stuck][0]])
+            raise InputError(
+                f"the model's gradient is zero or NaN at cloud {cloud}: look for rounding, voxels, "
+                "detach() or a saturated softmax, or use si-adv-query, which needs none"
+            )
+
+    def _batches(self, points: Tensor, rows: Tensor | None) -> Iterator[tuple[Tensor, Tensor]]:
+        rows = torch.arange(len(points), device=points.device) if rows is None else rows
+        return zip(points.split(self.room()), rows.split(self.room()), strict=True)
+
     def random(self, row: int, *purpose: int) -> np.random.Generator:
         return cloud_random(self.seed, self.victim.first + int(self.indices[row]), *purpose)
 
@@ -55,6 +102,8 @@ class Attack(Settings):
     """Holds hyper-parameters only. A subclass declares them as fields and writes ``propose``."""
 
     name: ClassVar[str] = ""
+    # The budgets that it works within. With none, it gets rows of its own.
+    budget_kinds: ClassVar[tuple[type[Budget], ...]] = (Ball,)
 
     def __call__(
         self,
@@ -128,7 +177,7 @@ class Attack(Settings):
             for clouds, budget, spent in zip(proposed, budgets, steps, strict=True)
         ]
 
-    def propose(self, task: Task, budget: Budget) -> Clouds:
+    def propose(self, task: Task, budget: Any) -> Clouds:
         """One adversarial cloud for each of ``task.points``. The judge enforces the budget."""
         raise NotImplementedError
 
@@ -148,15 +197,35 @@ class Attack(Settings):
         """The form to run through a defence, or None if that would change nothing."""
         return self
 
+    def control(self, clean: Tensor, points: Tensor, random: np.random.Generator) -> Tensor:
+        """As large a change of one cloud as the attack made, but a random one."""
+        return matched_noise(clean, points, random)
+
+    def controls(self, clean: Clouds, points: Clouds, seed: int, first: int = 0) -> list[Tensor]:
+        return [
+            self.control(before, after, cloud_random(seed, index, _CONTROL))
+            for index, (before, after) in enumerate(zip(clean, points, strict=True), first)
+        ]
+
     @property
     def needs_budget(self) -> bool:
-        return True
+        return bool(self.budget_kinds)
+
+    def budgets_among(self, budgets: Sequence[Budget | None]) -> list[Budget | None]:
+        """Those that it can work within; or no budget, if there are none and it needs none."""
+        own = [budget for budget in budgets if isinstance(budget, self.budget_kinds)]
+        return [*own] or [None] * (not self.needs_budget)
 
     def check(self, budgets: Sequence[Budget | None]) -> None:
         """Raise now whatever would stop the attack later."""
         for budget in budgets:
-            if not isinstance(budget, Budget) and (budget is not None or self.needs_budget):
-                raise InputError(f"{self.label} needs a budget such as Linf(0.18), not {budget!r}")
+            if not isinstance(budget, self.budget_kinds) and (
+                budget is not None or self.needs_budget
+            ):
+                if not self.budget_kinds:
+                    raise InputError(f"{self.label} fits no budget, so it cannot take {budget}")
+                example = "Linf(0.18)" if Ball in self.budget_kinds else "Points(100)"
+                raise InputError(f"{self.label} needs a budget such as {example}, not {budget!r}")
 
     def settings(self) -> dict[str, Any]:
         """Every setting, with objects such as modules given by the name of their type."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .. import geometry
+from ..data.stored import MAX_POINTS
 from ..errors import InputError, look_up
 
 _ROUNDING = torch.finfo(torch.float32).eps
@@ -18,10 +19,12 @@ _ROUNDING = torch.finfo(torch.float32).eps
 
 @dataclass(frozen=True)
 class Budget(ABC):
-    """A ball of radius ``epsilon`` around each clean cloud. Tensors are [B, N, 3] or [B]."""
+    """At most ``epsilon`` of some distance from each clean cloud. Tensors are [B, N, 3] or [B]."""
 
     epsilon: float
     name: ClassVar[str]
+    # The reported distance that it limits.
+    column: ClassVar[str]
 
     def __post_init__(self) -> None:
         if not isinstance(self.epsilon, Real) or not 0 <= self.epsilon < math.inf:
@@ -36,6 +39,18 @@ class Budget(ABC):
     @staticmethod
     @abstractmethod
     def distance(a: Tensor, b: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def enforce(self, clean: Tensor, points: Tensor) -> Tensor:
+        """``points``, within the budget."""
+
+
+class Ball(Budget):
+    """Points move, and correspond by index."""
+
+    def reach(self, size: int) -> float:
+        """About how far each coordinate of ``size`` points may move."""
+        return self.epsilon
 
     @staticmethod
     @abstractmethod
@@ -60,15 +75,17 @@ class Budget(ABC):
 
     def enforce(self, clean: Tensor, points: Tensor) -> Tensor:
         """``points``, with any cloud that exceeds the budget pulled back inside it."""
+        if points.shape != clean.shape:
+            raise InputError(f"the attack added or dropped points, which {self} does not allow")
         outside = self.distance(points.double(), clean.double()) > self.epsilon
         inside = clean + self.project(points - clean, self.safe_radius(clean))
         return torch.where(outside[:, None, None], inside, points)
 
 
-class Linf(Budget):
+class Linf(Ball):
     """No coordinate changes by more than ``epsilon``."""
 
-    name = "linf"
+    name = column = "linf"
     distance = staticmethod(geometry.linf)
 
     @staticmethod
@@ -79,26 +96,54 @@ class Linf(Budget):
         return torch.from_numpy(random.uniform(-self.epsilon, self.epsilon, (size, 3))).float()
 
 
-class L2(Budget):
+class L2(Ball):
     """The Frobenius norm of the whole cloud's change is at most ``epsilon``."""
 
-    name = "l2"
+    name = column = "l2"
     distance = staticmethod(geometry.l2)
+
+    def reach(self, size: int) -> float:
+        return self.epsilon / (3 * size) ** 0.5
 
     @staticmethod
     def project(offsets: Tensor, radius: Tensor) -> Tensor:
         return _shortened(offsets.flatten(1)[:, None], radius).view_as(offsets)
 
 
-class PointL2(Budget):
+class PointL2(Ball):
     """No point moves further than ``epsilon``. Several papers call this "L∞" too."""
 
-    name = "point-l2"
+    name, column = "point-l2", "point_l2"
     distance = staticmethod(geometry.point_l2)
 
     @staticmethod
     def project(offsets: Tensor, radius: Tensor) -> Tensor:
         return _shortened(offsets, radius)
+
+
+class Points(Budget):
+    """At most ``epsilon`` points are added or dropped, and the others stay where they are."""
+
+    name, column = "points", "changed_points"
+    distance = staticmethod(geometry.changed_points)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.epsilon != self.count or self.count > MAX_POINTS:
+            raise InputError(
+                f"a number of points is whole, and up to {MAX_POINTS:,}, unlike {self}"
+            )
+
+    @property
+    def count(self) -> int:
+        return int(self.epsilon)
+
+    def enforce(self, clean: Tensor, points: Tensor) -> Tensor:
+        if (changed := int(self.distance(points, clean).max())) > self.count:
+            raise InputError(
+                f"the attack added or dropped {changed} points, more than {self} allows"
+            )
+        return points
 
 
 def _shortened(vectors: Tensor, radius: Tensor) -> Tensor:
@@ -108,7 +153,7 @@ def _shortened(vectors: Tensor, radius: Tensor) -> Tensor:
     return vectors * scale.to(vectors.dtype)
 
 
-BUDGETS: dict[str, type[Budget]] = {"linf": Linf, "l2": L2, "point-l2": PointL2}
+BUDGETS: dict[str, type[Budget]] = {kind.name: kind for kind in (Linf, L2, PointL2, Points)}
 
 
 def parse_budget(text: str) -> Budget:

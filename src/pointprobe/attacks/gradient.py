@@ -9,12 +9,14 @@ from torch import Tensor
 
 from ..geometry import Clouds
 from .base import Attack, Proposal, Task
-from .budgets import Budget
+from .context import Context
 from .loop import Loop
-from .losses import View, direct_view
+from .losses import PENALTIES, View, direct_view
 
 Keep = Literal["smallest", "strongest", "latest", "last"]
-Loss = Literal["margin", "cross-entropy"]
+Loss = Literal["margin", "lead", "cross-entropy"]
+Update = Literal["adam", "steepest", "normalised"]
+PenaltyName = Literal["l2", "chamfer", "chamfer-one-way", "emd"]
 
 
 class GradientAttack(Attack):
@@ -26,7 +28,8 @@ class GradientAttack(Attack):
     loss: Loss = "margin"
     kappa: float = Field(default=30.0, ge=0)
     # "steepest" steps `learning_rate / steps` of the budget, in the budget's own norm.
-    update: Literal["adam", "steepest"] = "adam"
+    # "normalised" steps along the gradient by a root mean square of `learning_rate`.
+    update: Update = "adam"
     learning_rate: float = Field(default=0.01, gt=0)
     momentum: float = Field(default=0.0, ge=0)  # Of "steepest".
     # "latest" is the last successful iterate, and "last" the last one, whatever it achieves.
@@ -36,7 +39,7 @@ class GradientAttack(Attack):
     # "forward" lets the offsets leave the budget, and projects a copy inside the loss.
     projection: Literal["step", "forward"] = "step"
     # A soft constraint, which makes the budget optional and is what "smallest" then measures.
-    penalty: Literal["l2", "chamfer", "emd"] | None = None
+    penalty: PenaltyName | None = None
     penalty_weight: float | None = Field(default=None, gt=0)
     smallest_by: Literal["penalty", "budget"] = "penalty"
     # Between rounds, bisect each cloud's penalty weight, or the share of the budget that it gets.
@@ -58,6 +61,18 @@ class GradientAttack(Attack):
         """A further loss [B] that does not involve the classifier."""
         return None
 
+    def steer(self, gradient: Tensor, points: Tensor, context: Context) -> Tensor:
+        """The gradient that the update is to follow."""
+        return gradient
+
+    def confine(self, offsets: Tensor, context: Context) -> Tensor:
+        """The offsets that the attack allows itself, before the budget has its say."""
+        return offsets
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.penalty is not None
+
     def typical_passes(self) -> float:
         """Rounds that may stop early took about a sixth of their steps on the bundled networks."""
         runs_out = self.full_schedule or self.keep in ("last", "latest")
@@ -72,9 +87,10 @@ class GradientAttack(Attack):
         uses_radius = self.shrink_budget or self.random_start or self.update == "steepest"
         return self.penalty is None or uses_radius or self.smallest_by == "budget"
 
-    def propose(self, task: Task, budget: Budget) -> Clouds:
+    def propose(self, task: Task, budget: Any) -> Clouds:
         return self.propose_all(task, [budget])[0].points
 
     def propose_all(self, task: Task, budgets: Sequence[Any]) -> list[Proposal]:
         with self.views(task) as views:
-            return Loop(self, task, views, budgets).run()
+            penalty = PENALTIES[self.penalty] if self.penalty else None
+            return Loop(self, task, views, budgets, penalty).run()

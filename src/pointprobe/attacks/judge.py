@@ -13,7 +13,11 @@ from .budgets import Budget
 
 # Column name -> distance from the adversarial cloud to the clean one.
 PAIRED_DISTANCES = {"l2": geometry.l2, "linf": geometry.linf, "point_l2": geometry.point_l2}
-SET_DISTANCES = {"chamfer": geometry.chamfer, "hausdorff": geometry.hausdorff}
+SET_DISTANCES = {
+    "chamfer": geometry.chamfer,
+    "hausdorff": geometry.hausdorff,
+    "changed_points": geometry.changed_points,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +45,6 @@ def enforced(clean: Clouds, proposed: Clouds, budget: Budget | None) -> Clouds:
         if after.ndim != 2 or after.shape[1] != 3 or not len(after) or not after.isfinite().all():
             raise InputError(f"the attack returned NaN or a wrong shape for cloud {index}")
         if budget is not None:
-            if after.shape != before.shape:
-                raise InputError(
-                    f"the attack added or dropped points, which {budget} does not allow"
-                )
             after = budget.enforce(before[None], after[None])[0]
         clouds.append(after)
     stackable = isinstance(clean, Tensor) and len(geometry.indices_by_size(clouds)) == 1

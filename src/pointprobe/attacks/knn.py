@@ -1,12 +1,10 @@
 """The kNN attack (Tsai et al. 2020), in the form that the AdvPC paper compares with."""
 
-from typing import Literal
-
 from pydantic import Field
 from torch import Tensor
 
 from .. import geometry
-from .gradient import GradientAttack
+from .gradient import GradientAttack, PenaltyName
 
 
 class KNN(GradientAttack):
@@ -15,7 +13,7 @@ class KNN(GradientAttack):
     name = "knn"
 
     kappa: float = Field(default=15.0, ge=0)
-    penalty: Literal["l2", "chamfer", "emd"] | None = "chamfer"
+    penalty: PenaltyName | None = "chamfer"
     bisect_penalty: bool = False
     # The paper's weights outweigh the margin of a network whose logits are flatter than its own.
     relaxation: float = Field(default=0.05, gt=0, le=1)

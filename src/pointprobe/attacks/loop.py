@@ -13,12 +13,12 @@ from torch import Tensor
 
 from .. import geometry
 from .base import Proposal, Task
-from .budgets import Budget
-from .losses import View
+from .budgets import Ball
+from .losses import Penalty, View
 from .objective import Objective
 from .searches import Cloud, Searches, bisect, deal
 from .stopping import Observation, is_better, round_is_over, wants_another_round
-from .updates import Adam, Steepest
+from .updates import Adam, Normalised, Steepest
 
 if TYPE_CHECKING:
     from .gradient import GradientAttack
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 _START_NOISE = 1e-5
 # A penalty's weight is bisected between zero and this multiple of its first value.
 _WEIGHT_RANGE = 8
-# Points in a batch. Networks that hold every edge in memory are fastest on two clouds.
-_TUNED_POINTS, _CPU_POINTS, _GPU_POINTS = 8192, 2048, 32768
 
 
 class Loop:
@@ -38,15 +36,14 @@ class Loop:
         attack: "GradientAttack",
         task: Task,
         views: Sequence[View],
-        budgets: Sequence[Budget | None],
+        budgets: Sequence[Ball | None],
+        penalty: Penalty | None,
     ) -> None:
         self.attack, self.task, self.budgets = attack, task, budgets
         self.threaded = task.victim.is_tuned and all(view.is_reentrant for view in views)
         self.is_rough = self.threaded and attack.low_precision and geometry.HAS_BFLOAT16
-        foreign_points = _CPU_POINTS if task.points.is_cpu else _GPU_POINTS
-        points = _TUNED_POINTS if self.threaded else foreign_points
-        self.room = max(points // task.points.shape[1], 1)
-        self.objective = Objective(attack, task, views, self.room)
+        self.room = task.room(tuned=self.threaded)
+        self.objective = Objective(attack, task, views, penalty, self.room)
         self.kinds = {
             kind: torch.tensor([type(other) is kind for other in budgets]).to(task.points.device)
             for kind in {type(budget) for budget in budgets if budget}
@@ -59,9 +56,14 @@ class Loop:
                 for budget in budgets
             ]
         )
-        self.update = (
-            Adam(attack, task.points) if attack.update == "adam" else Steepest(attack, self._across)
+        self.reaches = task.points.new_tensor(
+            [budget.reach(task.points.shape[1]) if budget else 0 for budget in budgets]
         )
+        self.update: Callable[[Searches, Tensor], Tensor] = {
+            "adam": Adam(attack, task.points),
+            "steepest": Steepest(attack, self._across),
+            "normalised": Normalised(attack),
+        }[attack.update]  # type: ignore[assignment]
 
     def run(self) -> list[Proposal]:
         task = self.task
@@ -74,7 +76,7 @@ class Loop:
         started = 0
         while going or started < count:
             while started < count and sum(cloud.passes for cloud in going) < workers * self.room:
-                going.append(Cloud(self._start(started)))
+                going.append(Cloud(started, self._start(started)))
                 started += 1
             hands = deal(going, workers)
             for ended in (geometry.parallel_map if self.threaded else map)(self._step, hands):
@@ -82,6 +84,9 @@ class Loop:
                     points[ended.budget, ended.row] = ended.kept
                     steps[ended.budget, ended.row] = ended.spent
                     task.advance(len(ended))
+            for cloud in going:
+                if not len(cloud.moving):
+                    self.objective.memory.pop(cloud.row, None)
             going = [cloud for cloud in going if len(cloud.moving)]
         return [Proposal(*pair) for pair in zip(points, steps, strict=True)]
 
@@ -93,6 +98,8 @@ class Loop:
         return Searches(
             row=zeros + row,
             budget=budget,
+            radius=self.radii[:, row],
+            reach=self.reaches,
             spent=zeros,
             round=zeros,
             failures=zeros,
@@ -171,7 +178,7 @@ class Loop:
             searches.shrinkage = torch.where(over[:, None], moved, searches.shrinkage)
 
     def _by_kind(
-        self, searches: Searches, compute: Callable[[type[Budget]], Tensor], otherwise: Tensor
+        self, searches: Searches, compute: Callable[[type[Ball]], Tensor], otherwise: Tensor
     ) -> Tensor:
         """For each search, what ``compute`` gives for the kind of its budget."""
         for kind, is_of_kind in self.kinds.items():
@@ -180,10 +187,11 @@ class Loop:
         return otherwise
 
     def _radius(self, searches: Searches) -> Tensor:
-        return self.radii[searches.budget, searches.row] * searches.shrinkage[:, 1]
+        return searches.radius * searches.shrinkage[:, 1]
 
     def _projected(self, searches: Searches, offsets: Tensor) -> Tensor:
         radius = self._radius(searches)
+        offsets = self.attack.confine(offsets, self.objective.context(searches))
         return self._by_kind(searches, lambda kind: kind.project(offsets, radius), offsets)
 
     def _across(self, searches: Searches, gradient: Tensor) -> Tensor:
@@ -195,7 +203,7 @@ class Loop:
         """What each iterate achieves, its gradient, and whether it needed a pass of its own."""
         with geometry.low_precision(self.is_rough):
             seen, gradient, is_own_pass = self.objective(searches, points)
-        by_budget = self.attack.penalty is None or self.attack.smallest_by == "budget"
+        by_budget = not self.attack.is_penalised or self.attack.smallest_by == "budget"
         if self.attack.keep == "smallest" and by_budget:
             clean = self.task.points[searches.row]
             size = self._by_kind(searches, lambda kind: kind.distance(points, clean), seen.score)

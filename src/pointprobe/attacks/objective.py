@@ -1,14 +1,14 @@
 """The passes of the model: what each iterate achieves, and the gradient of its loss."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from ..errors import InputError
 from .base import Task
-from .losses import PENALTIES, View, cross_entropy_loss, margin_loss, shortfall
+from .context import Context
+from .losses import LOSSES, Penalty, View, gradient_of, shortfall
 from .searches import Searches
 from .stopping import Observation
 
@@ -20,18 +20,27 @@ class Objective:
     """Takes at most ``room`` clouds through the model at once."""
 
     def __init__(
-        self, attack: "GradientAttack", task: Task, views: Sequence[View], room: int
+        self,
+        attack: "GradientAttack",
+        task: Task,
+        views: Sequence[View],
+        penalty: Penalty | None,
+        room: int,
     ) -> None:
         self.attack, self.task, self.views, self.room = attack, task, views, room
-        self.penalty = PENALTIES[attack.penalty] if attack.penalty else None
-        self.first_weight = attack.penalty_weight or (self.penalty.weight if self.penalty else 0.0)
+        self.penalty = penalty
+        self.first_weight = attack.penalty_weight or (penalty.weight if penalty else 0.0)
+        self.memory: dict[int, dict[Any, Tensor]] = {}
         self.relaxations = task.points.new_tensor(
             [attack.relaxation**n for n in range(attack.rounds)]
         )
 
+    def context(self, searches: Searches) -> Context:
+        return Context(self.task, searches, self.memory)
+
     def __call__(self, searches: Searches, points: Tensor) -> tuple[Observation, Tensor, Tensor]:
         """Searches in the same state share a pass; the last result marks those that made one."""
-        twin = _first_twins(searches, points)
+        twin = _first_twins(searches, points, any(view.in_context for view in self.views))
         is_own_pass = twin == torch.arange(len(twin), device=twin.device)
         parts = [
             self._evaluate(searches[part], points[part])
@@ -42,56 +51,47 @@ class Objective:
         return Observation(*seen), gradient, is_own_pass
 
     def _evaluate(self, searches: Searches, points: Tensor) -> tuple[Tensor, ...]:
-        task, rows = self.task, searches.row
+        task, rows, context = self.task, searches.row, self.context(searches)
         points = points.detach().requires_grad_(torch.is_grad_enabled())
-        is_margin = self.attack.loss == "margin"
-        losses, gaps, gradient = [], [], torch.zeros_like(points)
+        is_hinged, (labels, targets) = self.attack.loss != "cross-entropy", task.goal(rows)
+        seen, losses, gaps, gradient = [], [], [], torch.zeros_like(points)
         for view in self.views:
-            kappa = self.attack.kappa if view.kappa is None else view.kappa
-            logits = task.logits(view.transform(points), rows)
-            goal = (
-                task.labels[rows],
-                task.targets[rows] if task.targets is not None and view.targeted else None,
-            )
-            loss = (
-                margin_loss(logits, *goal, kappa)
-                if is_margin
-                else cross_entropy_loss(logits, *goal)
-            )
+            if not (view.judged or points.requires_grad):
+                continue
+            logits = task.logits(view.transform(points, *[context] * view.in_context), rows)
+            seen.append(logits.detach())
+            goal = labels, targets if view.targeted else None
+            if view.loss:
+                loss = view.loss(logits, *goal, seen[0])
+            else:
+                kappa = self.attack.kappa if view.kappa is None else view.kappa
+                loss = LOSSES[self.attack.loss](logits, *goal, kappa)
             losses.append(view.weight * loss)
-            gaps.append(shortfall(logits.detach(), *goal))
-            if not is_margin or losses[-1].any():  # A margin that is met has no gradient.
-                gradient += _gradient(losses[-1], points)
+            if view.judged:
+                gaps.append(shortfall(seen[-1], *goal))
+            if not is_hinged or losses[-1].any():  # A margin that is met has no gradient.
+                gradient += gradient_of(losses[-1], points)
         score, gap = torch.stack(losses).detach().sum(dim=0), torch.stack(gaps)
         fools_all = (gap < 0).all(dim=0)
         rank = (fools_all if self.attack.needs_every_view else gap[0] < 0).long() + fools_all
 
         if points.requires_grad:
-            self._check_gradient(
-                searches, gradient, (gap[0] >= 0) & ((score > 0) | (not is_margin))
-            )
+            if not self.views[0].in_context:  # Other variables may rightly have none.
+                needed = (gap[0] >= 0) & ((score > 0) | (not is_hinged)) & (searches.spent == 0)
+                task.check_gradient(gradient, rows, needed)
             extra = self.attack.regulariser(points)
             if self.penalty:
-                distance = self.penalty.distance(points, task.points[rows])
+                distance = self.penalty.distance(points, context)
                 weighted = searches.weight[:, 1] * distance
                 extra = weighted if extra is None else extra + weighted
                 score = distance.detach() if self.attack.keep == "smallest" else score
             if extra is not None:
-                gradient += _gradient(self.relaxations[searches.failures] * extra, points)
+                gradient += gradient_of(self.relaxations[searches.failures] * extra, points)
+            gradient = self.attack.steer(gradient, points.detach(), context)
         return rank, score, gap.clamp(min=0).sum(dim=0), gradient
 
-    def _check_gradient(self, searches: Searches, gradient: Tensor, needed: Tensor) -> None:
-        """A search that cannot start would pass for a robust cloud."""
-        stuck = needed & (searches.spent == 0) & ~gradient.flatten(1).any(dim=1)
-        if stuck.any():
-            cloud = self.task.victim.first + int(self.task.indices[searches.row[stuck][0]])
-            raise InputError(
-                f"the model's gradient is zero or NaN at cloud {cloud}, so {self.attack.label} "
-                "cannot test it: look for rounding, voxels, detach() or a saturated softmax"
-            )
 
-
-def _first_twins(searches: Searches, points: Tensor) -> Tensor:
+def _first_twins(searches: Searches, points: Tensor, sees_budget: bool) -> Tensor:
     """For each search, the first one whose iterate and loss are the same to the bit."""
     rows = searches.row.tolist()
     if len(set(rows)) == len(rows):
@@ -99,6 +99,7 @@ def _first_twins(searches: Searches, points: Tensor) -> Tensor:
     states = zip(
         rows,
         searches.failures.tolist(),
+        (searches.reach * sees_budget).tolist(),
         searches.weight[:, 1].tolist(),
         (cloud.tobytes() for cloud in points.numpy(force=True)),
         strict=True,
@@ -106,11 +107,3 @@ def _first_twins(searches: Searches, points: Tensor) -> Tensor:
     firsts: dict[tuple, int] = {}
     twins = [firsts.setdefault(state, index) for index, state in enumerate(states)]
     return torch.tensor(twins, device=points.device)
-
-
-def _gradient(losses: Tensor, points: Tensor) -> Tensor:
-    """Zero where it is missing or not finite, so that the other coordinates still move."""
-    if not losses.requires_grad:
-        return torch.zeros_like(points)
-    (gradient,) = torch.autograd.grad(losses.sum(), points, materialize_grads=True)
-    return gradient.nan_to_num(0, 0, 0)

@@ -2,16 +2,51 @@
 
 from ..errors import InputError, look_up
 from ..plugins import import_object, parse_arguments
-from .adv3d import Adv3D
+from .adding import AddClusters, AddObjects, AddPoints, Attach
+from .adv3d import CW, Adv3D
 from .advpc import AdvPC
 from .advpc_code import AdvPCCode
+from .aof import AOF
 from .base import Attack
+from .dropping import Detach, Occlusion, Saliency
+from .isometry import CTRI, TSI
 from .knn import KNN
 from .noise import Noise
+from .query import SIAdvQuery
 from .steepest import FGSM, IFGM, MIFGM, PGD
+from .surface import PFAttack, SIAdv, Tsai
+from .transformed import OPS, SSAttack
 
 ATTACKS: dict[str, type[Attack]] = {
-    attack.name: attack for attack in (AdvPC, AdvPCCode, Adv3D, KNN, FGSM, IFGM, MIFGM, PGD, Noise)
+    attack.name: attack
+    for attack in (
+        AdvPC,
+        AdvPCCode,
+        Adv3D,
+        KNN,
+        FGSM,
+        IFGM,
+        MIFGM,
+        PGD,
+        CW,
+        Tsai,
+        AOF,
+        SSAttack,
+        PFAttack,
+        OPS,
+        SIAdv,
+        SIAdvQuery,
+        Noise,
+        Saliency,
+        Detach,
+        Occlusion,
+        AddPoints,
+        Attach,
+        AddClusters,
+        AddObjects,
+        TSI,
+        CTRI,
+    )
 }
 
 

@@ -14,6 +14,8 @@ class Searches:
 
     row: Tensor  # Which of the task's clouds.
     budget: Tensor
+    radius: Tensor
+    reach: Tensor  # As `Ball.reach`.
     spent: Tensor
 
     round: Tensor
@@ -53,6 +55,7 @@ class Searches:
 class Cloud:
     """One cloud's searches that have not ended."""
 
+    row: int
     moving: Searches
     # Those between two rounds. They go on together once no other is moving.
     waiting: list[Searches] = field(default_factory=list)

@@ -1,10 +1,8 @@
 """The attacks of image classification, as Liu et al. (2019) brought them to point clouds."""
 
-from typing import Literal
-
 from pydantic import Field
 
-from .gradient import GradientAttack, Keep, Loss
+from .gradient import GradientAttack, Keep, Loss, Update
 
 
 class IFGM(GradientAttack):
@@ -15,7 +13,7 @@ class IFGM(GradientAttack):
     steps: int = Field(default=10, ge=1)
     rounds: int = Field(default=1, ge=1)
     loss: Loss = "cross-entropy"
-    update: Literal["adam", "steepest"] = "steepest"
+    update: Update = "steepest"
     learning_rate: float = Field(default=1.0, gt=0)
     keep: Keep = "last"
 

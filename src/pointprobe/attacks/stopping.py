@@ -69,7 +69,7 @@ def round_is_over(attack: "GradientAttack", searches: Searches, seen: Observatio
 
 def wants_another_round(attack: "GradientAttack", searches: Searches) -> Tensor:
     remaining = searches.round + 1 < (1 if attack.keep == "last" else attack.rounds)
-    bisects = attack.shrink_budget or (attack.penalty is not None and attack.bisect_penalty)
+    bisects = attack.shrink_budget or (attack.is_penalised and attack.bisect_penalty)
     if attack.full_schedule or bisects:
         return remaining
     # A round that differs only by its tiny random start ends much as the last one did.
@@ -81,4 +81,4 @@ def wants_another_round(attack: "GradientAttack", searches: Searches) -> Tensor:
 
 def _only_grows(attack: "GradientAttack") -> bool:
     """Whether the smallest iterate is wanted, and nothing pulls later ones back."""
-    return attack.keep == "smallest" and attack.penalty is None
+    return attack.keep == "smallest" and not attack.is_penalised

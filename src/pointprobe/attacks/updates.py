@@ -30,6 +30,15 @@ class Adam:
         return self.rate * (searches.mean / first / ((searches.square / second).sqrt() + 1e-8))
 
 
+class Normalised:
+    def __init__(self, attack: "GradientAttack") -> None:
+        self.rate = attack.learning_rate
+
+    def __call__(self, searches: Searches, gradient: Tensor) -> Tensor:
+        size = gradient.double().square().mean(dim=(1, 2), keepdim=True).sqrt().clamp(min=1e-300)
+        return self.rate * (gradient / size).to(gradient)
+
+
 class Steepest:
     """Steps of one length in the budget's norm, along the sum of L1-normalised gradients."""
 

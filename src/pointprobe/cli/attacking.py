@@ -27,7 +27,10 @@ def evaluate(
     ] = None,
     budget: Annotated[
         list[str] | None,
-        Option(help="linf=E, l2=E or point-l2=E; repeats. Default: linf=0.04.", show_default=False),
+        Option(
+            help="linf=E, l2=E, point-l2=E or points=N; repeats. Default: linf=0.04.",
+            show_default=False,
+        ),
     ] = None,
     transfer: Annotated[
         list[str] | None,

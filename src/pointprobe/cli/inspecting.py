@@ -1,5 +1,6 @@
 """`classify` and `list`."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -27,9 +28,14 @@ def classify(
     print(table.to_string(index=False, float_format="{:.3f}".format), *doubts, sep="\n")
 
 
+def _print_settings(settings: dict[str, object]) -> None:
+    for line in textwrap.wrap(" ".join(f"{key}={value}" for key, value in settings.items()), 77):
+        print(f"{'':23}{line}")
+
+
 def list_available() -> None:
     """Show the models, attacks, defences, budgets, experiments and file formats."""
-    from ..attacks import ATTACKS
+    from ..attacks import ATTACKS, GradientAttack
     from ..attacks.budgets import BUDGETS
     from ..data.formats import SUFFIXES
     from ..defenses import DEFENSES
@@ -48,10 +54,14 @@ def list_available() -> None:
         )
         print(f"  {name:21}{'; '.join(tested) or 'no bundled weights: see `pointprobe train`'}")
     print("Attacks")
+    shared = GradientAttack().settings()
     for name, attack in ATTACKS.items():
         print(f"  {name:21}{(attack.__doc__ or '').splitlines()[0].replace('``', '')}")
-        if settings := attack().settings():
-            print(f"{'':23}{','.join(f'{key}={value}' for key, value in settings.items())}")
+        _print_settings(
+            {k: v for k, v in attack().settings().items() if (k, v) not in shared.items()}
+        )
+    print(f"  {'':21}The other settings of every gradient attack:")
+    _print_settings(shared)
     print("Defences")
     for name, defense in DEFENSES.items():
         print(f"  {name:21}{(defense.__doc__ or '').splitlines()[0].replace('``', '')}")

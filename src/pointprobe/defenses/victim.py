@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from .. import geometry
-from ..models.network import Network
 from ..models.victim import Victim
 from .base import Classifier, Defense
 
@@ -30,19 +28,7 @@ class DefendedVictim(Victim):
 
     def _defended_logits(self, points: Tensor, clouds: Tensor, seed: int) -> Tensor:
         defended = self.defense(points, seed, list(map(self._classifier, clouds)))
-        return self.adapter(self.placed([self._fitted(cloud) for cloud in defended], clouds))
+        return self.adapter(self.placed([self.fitted(x[None])[0] for x in defended], clouds))
 
     def _classifier(self, cloud: Tensor) -> Classifier:
-        def logits(points: Tensor) -> Tensor:
-            fitted = torch.stack(list(map(self._fitted, points)))
-            return Victim.logits(self, fitted, cloud.expand(len(points)))
-
-        return logits
-
-    def _fitted(self, cloud: Tensor) -> Tensor:
-        """Thinned or repeated, for a model that takes only one number of points."""
-        wanted = self.adapter.interface.points
-        if not wanted or wanted == len(cloud) or isinstance(self.adapter.model, Network):
-            return cloud
-        order = geometry.farthest_points(cloud[None], wanted)[0]
-        return cloud[order[torch.arange(wanted) % len(order)]]
+        return lambda points: Victim.logits(self, points, cloud.expand(len(points)))

@@ -5,12 +5,13 @@ for float32 on the CPU. Clouds are channels-last: [B, N, C].
 """
 
 from .affine import Affine, checksums
-from .batching import Clouds, indices_by_size, map_chunks, map_sizes
+from .batching import Clouds, each, indices_by_size, map_chunks, map_sizes
 from .dense import activate, dense
 from .dispatch import has_kernels, low_precision, plain_definitions
 from .distances import (
     chamfer,
     chamfer_one_way,
+    changed_points,
     emd,
     hausdorff,
     l2,
@@ -36,8 +37,10 @@ __all__ = [
     "ball_query",
     "chamfer",
     "chamfer_one_way",
+    "changed_points",
     "checksums",
     "dense",
+    "each",
     "edge_conv",
     "emd",
     "estimate_normals",

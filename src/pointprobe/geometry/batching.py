@@ -34,6 +34,12 @@ def map_sizes(function: Callable[[Tensor], Tensor], clouds: Clouds) -> Any:
     return torch.stack(results) if len({result.shape for result in results}) == 1 else results
 
 
+def each(function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
+    """``function`` of each cloud alone and in float64, so that it rounds alike in any batch."""
+    results = [function(*(part.double() for part in parts)) for parts in zip(*batches, strict=True)]
+    return torch.stack(results).to(batches[-1].dtype)
+
+
 def map_chunks(function: Callable[[Tensor], Tensor], points: Tensor, chunk_points: int) -> Tensor:
     """``function(points)``, where clouds do not interact and only ``points`` takes a gradient.
 

@@ -1,6 +1,7 @@
 """Distances between batches of clouds [B, N, 3], one value a cloud.
 
-All are differentiable, with a zero gradient at zero distance, and are computed by subtraction.
+All but the count are differentiable, with a zero gradient at zero distance.
+They are computed by subtraction.
 """
 
 import numpy as np
@@ -50,6 +51,18 @@ def chamfer(a: Tensor, b: Tensor) -> Tensor:
 def hausdorff(a: Tensor, b: Tensor) -> Tensor:
     """The largest, over ``a``, *squared* distance to the nearest point of ``b``; one-way."""
     return _squared_gaps(a, b).amax(dim=1)
+
+
+def changed_points(a: Tensor, b: Tensor) -> Tensor:
+    """How many points were added or dropped between ``b`` and ``a``; a moved one counts twice."""
+
+    def count(first: Tensor, second: Tensor) -> int:
+        rows = torch.cat([first, second]).add(0.0).numpy(force=True)  # Adding 0 makes -0 into 0.
+        kinds = np.unique(rows.view(f"V{rows.strides[0]}").ravel(), return_inverse=True)[1]
+        signs = np.repeat([1, -1], [len(first), len(second)])
+        return int(np.abs(np.bincount(kinds, signs)).sum())
+
+    return a.new_tensor(list(map(count, a, b)))
 
 
 def emd(a: Tensor, b: Tensor) -> Tensor:

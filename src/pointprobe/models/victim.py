@@ -38,7 +38,15 @@ class Victim:
 
     def logits(self, points: Tensor, clouds: Tensor) -> Tensor:
         """Logits [B, K] for ``points`` [B, N, 3], which derive from the clean ``clouds`` [B]."""
-        return self.adapter(self.placed(points, clouds))
+        return self.adapter(self.placed(self.fitted(points), clouds))
+
+    def fitted(self, points: Tensor) -> Tensor:
+        """Thinned or repeated, where the model takes only the clean clouds' number of points."""
+        wanted, is_ours = self.adapter.interface.points, isinstance(self.adapter.model, Network)
+        if is_ours or wanted == points.shape[1] or wanted != len(self.clean[0]):
+            return points
+        order = geometry.farthest_points(points, wanted)
+        return geometry.gather(points, order[:, torch.arange(wanted) % order.shape[1]])
 
     def verdict_logits(self, points: Tensor, clouds: Tensor) -> Tensor:
         """As ``logits``, for the judge and not the attack."""

@@ -116,6 +116,7 @@ def load_run(folder: str | PathLike[str]) -> Report:
         "victim": settings["victims"][0],
         "seed": settings["seeds"][0],
         "rebuilt_prediction": None,
+        "changed_points": float("nan"),
         "noise_correct": pd.array([None] * len(clouds), dtype="boolean"),
     }
     clouds = clouds.assign(**{k: v for k, v in added_since_version_1.items() if k not in clouds})

@@ -10,7 +10,7 @@ from .analysis import with_strongest
 LEGEND = (
     "Rates are in % [95% interval]. Success counts all clouds, as the papers do; if correct, only "
     "those classified correctly when clean. Robust: right both when clean and when attacked. "
-    "Noise: the success of the same displacements, shuffled among the points with random signs. "
+    "Noise: the success of as large a change made at random. "
     "Distances are means over all clouds; Chamfer adds both directions' mean squared distances."
 )
 # With more worst cases than this, each model gets one sentence and the table says the rest.
@@ -112,7 +112,9 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "L2": number(row["mean_l2"], 2),
             "Linf": number(row["mean_linf"], 3),
             "Chamfer": number(row["mean_chamfer"], 5),
+            "points": number(row["mean_changed_points"]) if pd.isna(row["mean_l2"]) else "-",
         }
         for row in summary.to_dict("records")
     )
+    table = table.drop(columns=["points"] * int((table["points"] == "-").all()))
     return _without_constants(table, "victim", "seed")

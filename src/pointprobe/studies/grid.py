@@ -29,7 +29,7 @@ Cells = dict[SetKey, list[Judge]]
 
 @dataclass(frozen=True)
 class Grid:
-    """Every attack, at every budget and seed, on each of ``victims``."""
+    """Every attack, at every seed and every budget that it can take, on each of ``victims``."""
 
     victims: Sequence[str]
     attacks: Sequence[Attack]
@@ -42,7 +42,7 @@ class Grid:
     defend_transfer: bool = True
 
     def add_to(self, cells: Cells) -> None:
-        forms = dict.fromkeys(form.label for a in self.attacks if (form := a.adaptive()))
+        forms = [form for attack in self.attacks if (form := attack.adaptive())]
         for seed, victim in product(self.seeds, self.victims):
             models = list(dict.fromkeys([victim, *self.transfer]))
             judges = [Judge(model) for model in models] + [
@@ -51,12 +51,13 @@ class Grid:
                 for model in models
                 if model == victim or (self.defend_transfer and defense != ADVERSARIAL_TRAINING)
             ]
-            rows = [(attack.label, "none", judges) for attack in self.attacks]
+            rows = [(attack, "none", judges) for attack in self.attacks]
             if self.adaptive:
                 rows += [(form, d, [Judge(victim, d)]) for d in self.defenses for form in forms]
-            for (attack, through, own), budget in product(rows, self.budgets):
-                key = SetKey(attack, str(budget or "none"), through, victim, seed)
-                cells[key] = list(dict.fromkeys([*cells.get(key, []), *own]))
+            for attack, through, own in rows:
+                for budget in attack.budgets_among(self.budgets):
+                    key = SetKey(attack.label, str(budget or "none"), through, victim, seed)
+                    cells[key] = list(dict.fromkeys([*cells.get(key, []), *own]))
 
 
 def cells_of(grids: Sequence[Grid]) -> Cells:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from ..attacks.budgets import parse_budget
-from ..attacks.noise import noise_control
 from ..data import Dataset
 from ..geometry import Clouds
 from .bench import REBUILT, Bench
@@ -52,12 +51,11 @@ class Job:
                 records[name] = {"prediction": opened(judge)(self.data.points)}
             for wanted in self.sets:
                 record = wanted.known or records[wanted.record]
-                points, control = clouds_of(record), None
-                if not np.isnan(record["l2"]).any():
-                    control = noise_control(self.data.points, points, self.seed, self.first)
+                points, attack = clouds_of(record), bench.attacks[wanted.key.attack]
+                control = attack.controls(self.data.points, points, self.seed, self.first)
                 for name, judge in wanted.verdicts.items():
                     records[name] = {"prediction": opened(judge)(points)}
-                    if control and judge.defense != REBUILT:
+                    if judge.defense != REBUILT:
                         records[name]["noise"] = opened(judge)(control)
         return records
 

@@ -10,7 +10,7 @@ import pandas as pd
 from ..attacks.budgets import parse_budget
 
 ROW_KEYS = ["victim", "attack", "budget", "defense", "attacker", "evaluated_on", "seed"]
-DISTANCES = ["l2", "linf", "point_l2", "chamfer", "hausdorff"]
+DISTANCES = ["l2", "linf", "point_l2", "chamfer", "hausdorff", "changed_points"]
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -45,7 +45,9 @@ def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
                 **rate("success_when_correct", group["success"][right.fillna(False)]),
                 **rate("robust_accuracy", (right & group["correct"])[right.notna()]),
                 **rate("noise_success", group["noise_success"]),
-                **{f"mean_{name}": group[name].mean() for name in [*DISTANCES, "steps"]},
+                **{
+                    f"mean_{name}": group[name].mean(skipna=False) for name in [*DISTANCES, "steps"]
+                },
             }
         )
     return pd.DataFrame(rows)
@@ -64,7 +66,7 @@ def survivors(clouds: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFra
         for budget in map(parse_budget, budgets.get(model, [])):
             survives = tables[0]["clean_correct"].to_numpy(bool)
             for table in tables:
-                within = table[budget.name.replace("-", "_")].to_numpy() <= budget.epsilon
+                within = table[budget.column].to_numpy() <= budget.epsilon
                 survives = survives & ~(within & ~table["correct"].to_numpy(bool))
             keys = {"victim": model, "budget": str(budget), "defense": defense, "seed": seed}
             yield keys, tables[0][["label", "clean_correct"]].assign(survives=survives)

@@ -3,8 +3,8 @@
 import pandas as pd
 import torch
 
+from ..attacks import ATTACKS, Attack
 from ..attacks.judge import distances
-from ..attacks.noise import noise_control
 from ..data import Dataset
 from ..errors import InputError
 from .bench import Bench
@@ -33,8 +33,9 @@ def score_set(bench: Bench, data: Dataset) -> Evaluation:
     kept, clean = provenance.get("settings", {}).get("keep"), data.clean
     measures = {} if clean is None else distances(clean, data.points)
     clouds = {"prediction": data.points} | ({} if clean is None else {"clean": clean})
-    if clean is not None and not measures["l2"].isnan().any():
-        clouds["noise"] = noise_control(clean, data.points, key.seed)
+    kind = ATTACKS.get(key.attack.partition(",")[0])
+    if clean is not None and (kind or not measures["l2"].isnan().any()):
+        clouds["noise"] = (kind or Attack)().controls(clean, data.points, key.seed)
 
     notes, doubts, tables = [], [], []
     for model in bench.models:

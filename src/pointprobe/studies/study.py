@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt
 
-from ..attacks import Adv3D, Attack, Linf
+from ..attacks import Adv3D, Attack, Linf, Points
 from ..attacks.budgets import parse_budget
 from ..attacks.registry import parse_attack
 from ..data import Dataset, load_data
@@ -21,7 +21,7 @@ from .retraining import Retraining
 from .subjects import distinct
 
 DEFAULT_ATTACK = Adv3D(keep="strongest")
-DEFAULT_BUDGET = Linf(0.04)
+DEFAULT_BUDGETS = [Linf(0.04), Points(100)]
 
 
 class Data(Settings):
@@ -166,8 +166,13 @@ def attacks_and_budgets(attacks: Any, budgets: Any) -> tuple[list[Attack], list[
         raise InputError(f"the attack {max(labels, key=labels.count)} is given twice")
     limits: list[Any] = [parse_budget(b) if isinstance(b, str) else b for b in budgets]
     limits = list(dict.fromkeys(limits)) or [
-        DEFAULT_BUDGET if any(attack.needs_budget for attack in chosen) else None
+        budget
+        for budget in DEFAULT_BUDGETS
+        if any(attack.needs_budget and attack.budgets_among([budget]) for attack in chosen)
     ]
     for attack in chosen:
-        attack.check(limits)
+        attack.check(attack.budgets_among(limits) or limits)
+    for budget in limits:
+        if budget is not None and not any(budget in a.budgets_among(limits) for a in chosen):
+            chosen[0].check([budget])
     return chosen, limits

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..attacks import PGD, Adv3D, Attack, Budget, Linf, Task
-from ..attacks.budgets import parse_budget
+from ..attacks.budgets import Ball, parse_budget
 from ..attacks.judge import enforced
 from ..attacks.registry import parse_attack
 from ..data import Dataset
@@ -88,6 +88,8 @@ def hardening(
     budget = parse_budget(budget) if isinstance(budget, str) else budget or default_budget
     examples = _EXAMPLES if examples is None else examples
     attack.check([budget])
+    if not isinstance(budget, Ball):
+        raise InputError(f"adversarial training needs a budget that moves points, not {budget}")
     check_whole("examples", examples, 1)
     return Hardening(form, attack, budget, examples)
 

@@ -1,0 +1,96 @@
+"""The isometry attacks (Zhao et al. 2020). They fit no budget."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from .. import geometry
+from .base import Attack, Task
+from .gradient import Keep, Loss
+from .parametrised import ParametrisedAttack
+
+_CELLS = 4
+
+
+def rotation(angles: np.ndarray) -> np.ndarray:
+    """About x, then y, then z, for rows multiplied from the right."""
+    from scipy.spatial.transform import Rotation  # SciPy is slow to import.
+
+    return Rotation.from_euler("xyz", angles).as_matrix().T
+
+
+class _Isometry(Attack):
+    budget_kinds = ()
+
+    draws: int = Field(default=50, ge=1)
+
+    def control(self, clean: Tensor, points: Tensor, random: np.random.Generator) -> Tensor:
+        return clean @ torch.from_numpy(rotation(random.uniform(-np.pi, np.pi, 3))).to(clean)
+
+    @torch.no_grad()
+    def best_rotations(self, task: Task) -> Tensor:
+        """[B, 3, 3]: the first that succeeds, or else the one that comes nearest.
+
+        Each cloud has its own Thompson sampler, so that its result does not depend on the others.
+        """
+        count = len(task.points)
+        randoms, failures = [task.random(row) for row in range(count)], np.ones((count, _CELLS**3))
+        best = torch.eye(3).to(task.points).repeat(count, 1, 1)
+        gaps = task.shortfall(task.points)
+        for _ in range(self.draws):
+            rows, matrices = (gaps >= 0).nonzero()[:, 0], []
+            if not len(rows):
+                break
+            for row in rows.tolist():
+                cell = randoms[row].beta(1, failures[row]).argmax()
+                failures[row, cell] += 1
+                place = np.unravel_index(cell, [_CELLS] * 3) + randoms[row].random(3)
+                matrices.append(rotation((2 * place / _CELLS - 1) * np.pi))
+            drawn = torch.from_numpy(np.stack(matrices)).to(best)
+            found = task.shortfall(_turned(task.points[rows], drawn), rows)
+            better = found < gaps[rows]
+            best[rows[better]], gaps[rows[better]] = drawn[better], found[better]
+        return best
+
+
+def _turned(points: Tensor, matrices: Tensor) -> Tensor:
+    return geometry.each(torch.matmul, points, matrices)
+
+
+class TSI(_Isometry):
+    """Searches for a rotation by Thompson sampling, without gradients."""
+
+    name = "tsi"
+
+    def propose(self, task: Task, budget: Any) -> Tensor:
+        return _turned(task.points, self.best_rotations(task))
+
+    def typical_passes(self) -> float:
+        return self.draws / 10
+
+
+class CTRI(_Isometry, ParametrisedAttack):
+    """TSI, then gradient steps on its matrix that keep it close to an isometry."""
+
+    name = "ctri"
+
+    steps: int = Field(default=50, ge=1)
+    rounds: int = Field(default=1, ge=1)
+    loss: Loss = "lead"
+    kappa: float = Field(default=0.0, ge=0)
+    learning_rate: float = Field(default=5e-4, gt=0)
+    keep: Keep = "strongest"
+    penalty_weight: float | None = Field(default=1000.0, gt=0)
+
+    def start(self, task: Task, budget: Any) -> Tensor:
+        return self.best_rotations(task)
+
+    def build(self, variables: Tensor, clean: Tensor) -> Tensor:
+        return _turned(clean, variables)
+
+    def size(self, variables: Tensor, start: Tensor, clean: Tensor) -> Tensor:
+        skew = _turned(variables.mT, variables) - torch.eye(3).to(variables)
+        return torch.linalg.matrix_norm(skew, ord=2)
