@@ -18,7 +18,7 @@ def test_a_cloud_is_treated_alike_in_any_batch_and_differently_by_seed(source, s
     settings = {"model": "pointnet"} if source == "pointcvar" else {}
     defense, state = pp.load_defense(source, **settings), torch.get_rng_state()
     cleaned = defense(shapes.points)
-    assert cleaned.shape == (10, {"dup-net": 512, "autoencoder": 1024}.get(source, 256), 3)
+    assert cleaned.shape == (10, 1024 if source == "autoencoder" else 256, 3)
     assert torch.equal(defense([shapes.points[0, :50], shapes.points[3]])[1], cleaned[3])
     assert torch.equal(defense(shapes.points, seed=1), cleaned) == (
         source in ("autoencoder", "low-pass")
@@ -87,7 +87,8 @@ def test_dup_net_removes_an_outlier_and_stays_near_the_surface():
     dense = pp.load_data("shapes", limit=2, points=8192).points
     cloud = dense[:, :1024].clone()
     cloud[:, 0] = 1.5
-    result = pp.load_defense("dup-net")(cloud)
+    result = pp.load_defense("dup-net,thin=false")(cloud)
+    assert result.shape == (2, 2048, 3)
     assert pp.geometry.hausdorff(result, dense).max() < 0.1**2
     covered, before = (
         pp.geometry.chamfer_one_way(dense, points)

@@ -1,10 +1,12 @@
 """The defences that pass a cloud through a trained network."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
+from .. import geometry
 from ..models.autoencoder import AutoEncoder
 from ..models.loading import load_network
 from ..models.punet import PUNet
@@ -35,16 +37,23 @@ class Reconstruction(Defense):
 
 
 class DUPNet(Defense):
-    """SOR, then PU-Net, which doubles the points (Zhou et al. 2019). Takes SOR's settings too."""
+    """SOR, then PU-Net, which doubles the points (Zhou et al. 2019). Takes SOR's settings too.
+
+    With ``thin``, farthest-point sampling then restores the number of points, since a network
+    with neighbourhoods of fixed count loses accuracy on clouds denser than it was trained on.
+    """
 
     gradient = "kept"
     is_reentrant = True
 
-    def __init__(self, *, weights: str | Path = "pu-net", **sor: float) -> None:
+    @checked_arguments
+    def __init__(self, *, weights: str | Path = "pu-net", thin: bool = True, **sor: Any) -> None:
         super().__init__()
-        self.denoiser = SOR(**sor)  # type: ignore[arg-type]
+        self.thin = thin
+        self.denoiser = SOR(**sor)
         self.network = load_network(weights, PUNet, "a PU-Net")
         self.eval()
 
     def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
-        return _through(self.network, self.denoiser.defend(cloud, random))
+        dense = _through(self.network, self.denoiser.defend(cloud, random))
+        return dense[geometry.farthest_points(dense[None], len(cloud))[0]] if self.thin else dense
