@@ -130,6 +130,30 @@ def test_a_peers_set_is_scored_without_being_renormalised(tmp_path):
     assert np.isnan(row[["clean_accuracy", "noise_success", "mean_l2"]].to_numpy(float)).all()
 
 
+def test_each_attack_gets_the_budgets_that_it_can_take(shapes, tmp_path):
+    attacks = ["fgsm", "saliency,stride=50", "tsi,draws=3"]
+    report = pp.evaluate("pointnet", shapes, attacks=attacks, out=tmp_path)
+    assert report.summary["budget"].tolist() == ["linf=0.04", "points=100", "none"]
+    assert report.summary["mean_l2"].isna().tolist() == [False, True, False]
+    assert report.summary["noise_success"].notna().all()
+    # The rotations fool it, but within neither budget.
+    assert (
+        report.worst_case["robust_accuracy"].tolist()
+        == report.summary["robust_accuracy"].tolist()[:2]
+    )
+    for file, row in zip(
+        sorted(tmp_path.glob("clouds/*")), report.summary.to_dict("records"), strict=True
+    ):
+        scored = pp.score(file, ["pointnet"]).summary.iloc[0]
+        assert (scored["success"], scored["noise_success"]) == (
+            row["success"],
+            row["noise_success"],
+        )
+    for attack, budget in (("saliency", "l2=1"), ("fgsm", "points=5"), ("tsi", "l2=1")):
+        with pytest.raises(pp.InputError, match="budget"):
+            pp.evaluate("pointnet", shapes, attacks=[attack], budgets=[budget])
+
+
 def test_results_are_never_overwritten(tmp_path):
     (tmp_path / "mine.txt").write_text("kept")
     with pytest.raises(pp.InputError, match="already exists"):

@@ -124,6 +124,27 @@ def test_another_studys_folder_is_refused_untouched(change, message, project):
     assert snapshot(folder) == before
 
 
+def test_code_from_a_notebook_is_known_by_what_it_does(tmp_path):
+    cell = (
+        "BY = 0.01\n"
+        "def lifted(points): return points + BY\n"
+        "class Lift(pp.attacks.Attack):\n"
+        "    def propose(self, task, budget): return lifted(task.points)\n"
+    )
+    data = pp.load_data("shapes", limit=2, points=256)
+
+    def evaluate(text):
+        notebook = {"pp": pp, "__name__": "__main__"}
+        exec(text, notebook)
+        pp.evaluate("pointnet", data, attacks=[notebook["Lift"]()], out=tmp_path)
+
+    evaluate(cell)
+    evaluate(f"# A remark.\nOTHER = 1\n{cell}")
+    for old, new in (("0.01", "0.02"), ("points + BY", "points - BY")):
+        with pytest.raises(pp.InputError, match=r"Lift has changed \(code\)"):
+            evaluate(cell.replace(old, new))
+
+
 def replace_in(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 

@@ -109,7 +109,10 @@ class Experiment:
 
     def identity(self) -> str:
         return digest(
-            [self.manifest[key] for key in ("data", "models", "attacks", "defenses", "sets")]
+            [
+                self.manifest[key]
+                for key in ("versions", "data", "models", "attacks", "defenses", "sets")
+            ]
         )
 
     def to_retrain(self) -> list[str]:

@@ -1,7 +1,6 @@
 """What identifies the parts of a study, so that results are reused only for the same ones."""
 
 import hashlib
-import inspect
 import json
 from importlib.metadata import version
 from pathlib import Path
@@ -12,8 +11,7 @@ from ..data import Dataset
 from ..defenses import Defense
 from ..models.adapter import Adapter
 from ..models.weights import weights_digest
-
-_PACKAGE = Path(__file__).parent.parent
+from .fingerprints import code_digest
 
 
 def digest(*parts: Any) -> str:
@@ -39,7 +37,7 @@ def model_record(name: str, adapter: Adapter) -> dict[str, Any]:
     return {
         "name": name,
         "weights_sha256": weights_digest(adapter.model),
-        "code_sha256": _code_digest(adapter.model),
+        "code_sha256": code_digest(adapter.model),
         "interface": adapter.interface.model_dump(exclude={"class_names"}),
     }
 
@@ -48,9 +46,14 @@ def attack_record(attack: Attack) -> dict[str, Any]:
     """Without the settings that are the loop's defaults, so that a new one changes no record."""
     neutral = GradientAttack().settings() if isinstance(attack, GradientAttack) else {}
     settings = {k: v for k, v in attack.settings().items() if k not in neutral or neutral[k] != v}
-    record = {"settings_sha256": digest(settings), "code_sha256": _code_digest(attack)}
+    record = {"settings_sha256": digest(settings), "code_sha256": code_digest(attack)}
     if isinstance(attack, AdvPC) and attack.gamma:
         record["weights_sha256"] = weights_digest(attack.load_autoencoder())
+    for name, value in attack:  # Such as a surrogate.
+        if callable(value):
+            record[f"{name}_sha256"] = digest(weights_digest(value), code_digest(value))
+        elif isinstance(value, str | Path) and Path(value).suffix and Path(value).is_file():
+            record[f"{name}_sha256"] = hashlib.sha256(Path(value).read_bytes()).hexdigest()
     return record
 
 
@@ -59,24 +62,18 @@ def defense_record(defense: Defense) -> dict[str, Any]:
     return {
         "settings_sha256": digest([_plain_attributes(part) for part in parts]),
         "weights_sha256": weights_digest(defense),
-        "code_sha256": digest(list(map(_code_digest, parts))),
+        "code_sha256": digest(list(map(code_digest, parts))),
     }
+
+
+def _is_plain(value: Any) -> bool:
+    is_sequence = isinstance(value, tuple | list)
+    return all(map(_is_plain, value)) if is_sequence else isinstance(value, str | int | float)
 
 
 def _plain_attributes(part: Any) -> dict[str, Any]:
     return {
         name: value
         for name, value in getattr(part, "__dict__", {}).items()
-        if isinstance(value, str | int | float) and name != "training" and name[0] != "_"
+        if _is_plain(value) and name != "training" and name[0] != "_"
     }
-
-
-def _code_digest(part: Any) -> str | None:
-    """Of the user's class or function. Ours, and PyTorch's, are known by their versions."""
-    code = part if inspect.isroutine(part) else type(part)
-    try:
-        if _PACKAGE in Path(inspect.getfile(code)).parents or code.__module__.startswith("torch."):
-            return None
-        return digest(inspect.getsource(code))
-    except (OSError, TypeError):  # Compiled, or typed at a prompt.
-        return None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, chdir
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -39,7 +40,9 @@ class Job:
 
     def run(self, bench: Bench, advance: Callable[[float], None]) -> dict[str, Record]:
         """The new records, by name. ``advance`` is told of shares of the attack as they end."""
-        with ExitStack() as stack, chdir(bench.folder), torch.inference_mode(False):
+        # A worker that shares no disk can still run what needs no file.
+        folder = bench.folder if bench.folder.is_dir() else Path.cwd()
+        with ExitStack() as stack, chdir(folder), torch.inference_mode(False):
 
             @cache
             def opened(judge: Judge) -> "_Verdicts":
