@@ -1,0 +1,111 @@
+"""No GPU is needed to find a tensor on the wrong device: a pretend one keeps CUDA's rules."""
+
+import pytest
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+import pointprobe as pp
+
+CUDA = torch.device("cuda")
+
+
+def is_far(tensor):
+    return getattr(tensor.untyped_storage(), "is_far", False)
+
+
+def marked(result):
+    for tensor in tree_leaves(result):
+        if isinstance(tensor, Tensor):
+            tensor.untyped_storage().is_far = True
+    return result
+
+
+class PretendGPU(TorchFunctionMode):
+    """Tensors stay on the CPU, with a mark on the storage of those that would not."""
+
+    def __init__(self):
+        super().__init__()
+        self.far_products = 0
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        keywords, name = dict(keywords or {}), function.__name__
+        tensors = [t for t in tree_leaves([arguments, keywords]) if isinstance(t, Tensor)]
+        far = [is_far(tensor) for tensor in tensors]
+        if name == "__get__":
+            value = function(*arguments)
+            answers = {"device": CUDA, "is_cpu": False}
+            return answers.get(function.__self__.__name__, marked(value)) if any(far) else value
+        if name in ("to", "cpu"):
+            return self.moved(name, *arguments, **keywords)
+        if "device" in keywords and name != "_parse_to":
+            is_wanted = str(keywords.pop("device")) == "cuda"
+            result = function(*arguments, **keywords)
+            return marked(result) if is_wanted else result
+        if name in ("numpy", "__array__") and far[0]:
+            assert keywords.get("force"), "NumPy cannot read the device's memory"
+            return arguments[0].detach().clone().numpy()
+        may_mix = name in ("__set__", "copy_", "_has_compatible_shallow_copy_type")
+        if name == "__getitem__":
+            may_mix = far[0]
+        elif name == "__setitem__":
+            may_mix = not any(isinstance(index, Tensor) for index in tree_leaves(arguments[1]))
+            may_mix |= far[0] and (not isinstance(arguments[2], Tensor) or far[-1])
+        near = [tensor for tensor in tensors if not is_far(tensor) and tensor.ndim]
+        assert may_mix or not (any(far) and near), f"{name} got tensors on two devices"
+        self.far_products += name == "linear" and any(far)
+        result = function(*arguments, **keywords)
+        return marked(result) if (far[0] if name == "copy_" else any(far)) else result
+
+    def moved(self, name, tensor, *places, **keywords):
+        is_wanted, dtype = name == "to" and is_far(tensor), tensor.dtype
+        for place in [*places, *keywords.values()]:
+            if isinstance(place, Tensor):
+                is_wanted, dtype = is_far(place), place.dtype
+            elif isinstance(place, torch.dtype):
+                dtype = place
+            elif isinstance(place, str | torch.device):
+                is_wanted = str(place) == "cuda"
+        result = tensor.to(dtype, copy=is_wanted != is_far(tensor) or keywords.get("copy", False))
+        return marked(result) if is_wanted else result
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_, **__: True)
+    with PretendGPU() as mode:
+        yield mode
+
+
+def test_the_pretend_device_notices_a_mix(gpu):
+    with pytest.raises(AssertionError, match="two devices"):
+        torch.ones(2, device="cuda") + torch.ones(2)
+
+
+def evaluate(model="pointnet", **settings):
+    data = pp.load_data("shapes", limit=2, points=40)
+    return pp.evaluate(model, data, check=False, **settings)
+
+
+@pytest.mark.parametrize("name", pp.attacks.ATTACKS)
+def test_every_attack_runs_there_by_default(name, gpu):
+    kind = pp.attacks.ATTACKS[name]
+    short = {"steps": 2, "rounds": 1, "samples": 1, "draws": 2, "candidates": 2, "points": 2}
+    attack = kind(**{key: value for key, value in short.items() if key in kind.model_fields})
+    budgets = attack.budgets_among([pp.L2(1), pp.Linf(0.1), pp.Points(2)])
+    assert len(evaluate(attacks=[attack], budgets=budgets).summary) == len(budgets)
+    assert gpu.far_products
+
+
+def test_every_defence_and_network_runs_there_beside_a_model_that_does_not(gpu):
+    transfer = [
+        "pointnet2-ssg",
+        "dgcnn",
+        lambda points: torch.ones(40) * points[..., 0].mean(1, True),
+    ]
+    settings = {"attacks": ["fgsm"], "defenses": list(pp.defenses.DEFENSES), "target": "random"}
+    assert len(evaluate(transfer=transfer[2:], **settings).summary) == 2 + 3 * 6
+    assert len(evaluate(transfer=transfer[:2], attacks=["noise"]).summary) == 3
+    assert gpu.far_products
