@@ -18,7 +18,9 @@ def main():
 
         counts = sorted({1, (most + 1) // 2, most})
         times = race({count: lambda count=count: run(count) for count in counts}, repeats=1)
-        print(f"{name:14}", *(f"{n} cores {times[1] / t:.2f}×" for n, t in times.items()), sep="   ")
+        print(
+            f"{name:14}", *(f"{n} cores {times[1] / t:.2f}×" for n, t in times.items()), sep="   "
+        )
 
 
 if __name__ == "__main__":

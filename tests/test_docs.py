@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -25,6 +25,9 @@ def test_the_code_runs(page, command, tmp_path, monkeypatch):
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
             exec(code, namespace)
+            continue
+        if language == "toml":  # Its first line names it.
+            Path(code.splitlines()[0].lstrip("# ")).write_text(code)
             continue
         for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
             if program == "python":

@@ -114,8 +114,10 @@ def score(
     *,
     defenses: Sequence[DefenseLike] = (),
     out: Folder = None,
+    device: str = "auto",
 ) -> Report:
     """Classify a saved adversarial set with each model, moving and resampling nothing."""
+    check_device(device)
     if out is not None:
         check_unused(Path(out))
         check_writable(Path(out))
@@ -125,7 +127,7 @@ def score(
         raise InputError("name at least one model to score the clouds on")
     for source in named.values():
         source.load(len(data.points[0]))
-    report = Report.of(score_set(Bench(named, [], _defenses(defenses), Path.cwd()), data))
+    report = Report.of(score_set(Bench(named, [], _defenses(defenses), Path.cwd(), device), data))
     if out is not None:
         report.save(Path(out))
     return report

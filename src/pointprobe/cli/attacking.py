@@ -108,6 +108,7 @@ def score(
     defense: options.Defenses = None,
     up: options.Up = None,
     labels: options.Labels = None,
+    device: options.Device = "auto",
 ) -> None:
     """Classify saved adversarial clouds with any model, without attacking again."""
     from .. import api
@@ -115,9 +116,11 @@ def score(
     from ..studies.subjects import distinct
 
     data = load_data(clouds, up=up, labels=labels, normalise=False)
-    models: list[Any] = [model_options.load(model[0], len(data.points[0])), *model[1:]]
+    models: list[Any] = [model_options.source(model[0]), *model[1:]]
     names = distinct([Path(source).name for source in model])
-    report = api.score(data, dict(zip(names, models, strict=True)), defenses=defense or [], out=out)
+    report = api.score(
+        data, dict(zip(names, models, strict=True)), defenses=defense or [], out=out, device=device
+    )
     print(*report.notes, report, sep="\n")
 
 

@@ -143,6 +143,8 @@ def study_from(table: dict[str, Any]) -> Study:
     """``data`` may be its source alone, and a list may be its one item."""
     for key in table:
         look_up("key", key, Study.model_fields)
+    if not isinstance(table.get("model", {}), dict):
+        raise InputError("the victims go in `models`; `model` is for tables such as [model.NAME]")
 
     def listed(own: dict[str, Any]) -> dict[str, Any]:
         lists = ("models", "attacks", "budgets", "transfer", "defenses", "seeds")
