@@ -23,7 +23,7 @@ def is_transfer(rows: pd.DataFrame) -> pd.Series:
 
 
 def with_strongest(evaluation: Evaluation) -> pd.DataFrame:
-    """``worst_case``, with the attack that alone leaves the fewest clouds standing."""
+    """``worst_case``, with the attack that alone leaves the fewest standing; of equals, the least."""
     worst, summary = evaluation.worst_case, evaluation.summary
     if worst.empty:
         return worst
@@ -33,7 +33,7 @@ def with_strongest(evaluation: Evaluation) -> pd.DataFrame:
     )
     names = names.where(~is_transfer(summary), names + " made on " + summary["victim"])
     rows = summary.assign(victim=summary["evaluated_on"], strongest=names)
-    best = rows.sort_values("robust_accuracy", kind="stable").drop_duplicates(keys)
+    best = rows.sort_values(["robust_accuracy", "mean_l2"]).drop_duplicates(keys)
     return worst.merge(best[[*keys, "strongest"]], on=keys, how="left")
 
 
@@ -65,11 +65,12 @@ def transfer_matrices(summary: pd.DataFrame) -> dict[tuple[str, str], pd.DataFra
     if not is_transfer(rows).any():
         return {}
     models = list(dict.fromkeys([*rows["victim"], *rows["evaluated_on"]]))
+    by_norm = rows.sort_values("budget", key=norm_of, ascending=False, kind="stable")
     return {
         key: group.pivot_table("success", "victim", "evaluated_on").reindex(
             index=group["victim"].unique(), columns=models
         )
-        for key, group in rows.groupby([norm_of(rows["budget"]), "attack"], sort=False)
+        for key, group in by_norm.groupby([norm_of(by_norm["budget"]), "attack"], sort=False)
     }
 
 
