@@ -16,7 +16,7 @@ def test_a_study_covers_every_cell_of_its_tables(name):
             key
             for victim in block.models
             for attack in attacks
-            for budget in budgets
+            for budget in attack.budgets_among(budgets)
             for defense in ["none", *block.defenses]
             for key in [
                 (victim, attack.label, str(budget or "none"), defense),

@@ -83,6 +83,7 @@ def test_a_new_judge_or_defence_reuses_the_clouds(project):
     assert project.results("grown") == project.results("fresh")
     project.passes()
     pp.run_study(project.study, project.folder / "copied", reuse=[project.folder / "fresh"])
+    pp.run_study(project.study, project.folder / "copied")
     assert not project.passes()
 
 

@@ -1,6 +1,7 @@
 """Where finished jobs are kept: in memory, or in a run folder that one process at a time holds."""
 
 import json
+import shutil
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,9 @@ class Store:
         place = self._places[name]
         if not isinstance(place, Path):
             return place
+        if self.folder and not (own := self.folder / "jobs" / place.name).exists():
+            with atomic(own) as scratch:  # A run keeps what it reuses, so that it stands alone.
+                shutil.copyfile(place, scratch)
         with np.load(place) as arrays:
             return {key.split("/")[1]: arrays[key] for key in arrays if key.startswith(name)}
 
