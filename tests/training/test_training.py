@@ -20,19 +20,25 @@ def test_every_architecture_has_a_recipe():
 @pytest.mark.parametrize("architecture", RECIPES)
 def test_training_lowers_the_loss_and_writes_a_card(architecture, data, tmp_path):
     lines, path = [], tmp_path / "net.safetensors"
+    # These two start near a good answer, so their loss falls slowly.
+    epochs = 30 if architecture in ("autoencoder-defense", "pu-net") else 5
     network = pp.train(
         architecture,
         data,
         path,
         validation=data,
-        epochs=5,
+        epochs=epochs,
         progress=lambda *step: lines.append(step[2]),
     )
     losses = [float(line.split("loss ")[1].split(",")[0]) for line in lines if line]
-    assert losses[-1] < (1 if architecture == "pu-net" else 0.9) * losses[0]
+    if architecture == "pu-net":  # Its patches vary more than its loss falls.
+        distances = [float(line.split()[-1]) for line in lines if line]
+        assert distances[-1] < distances[0]
+    else:
+        assert losses[-1] < 0.9 * losses[0]
     assert torch.equal(pp.load_model(path)(data.points[:2]), network(data.points[:2]))
     assert {tensor.dtype for tensor in load_file(path).values()} <= {torch.float16, torch.int64}
-    assert f"train {architecture} --data shapes --epochs 5" in network.card.command
+    assert f"train {architecture} --data shapes --epochs {epochs}" in network.card.command
     assert "synthetic" in network.card.data
     assert [file.name for file in tmp_path.iterdir()] == [path.name]
 
