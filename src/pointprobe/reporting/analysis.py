@@ -23,7 +23,10 @@ def is_transfer(rows: pd.DataFrame) -> pd.Series:
 
 
 def with_strongest(evaluation: Evaluation) -> pd.DataFrame:
-    """``worst_case``, with the attack that alone leaves the fewest standing; of equals, the least."""
+    """``worst_case``, with the attack that alone leaves the fewest clouds standing.
+
+    A tie goes to the one of least distortion.
+    """
     worst, summary = evaluation.worst_case, evaluation.summary
     if worst.empty:
         return worst
