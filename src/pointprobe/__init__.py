@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from .data import Dataset, load_data, load_points, save_set
     from .defenses import load_defense
     from .errors import InputError
-    from .models import adapt, load_model
+    from .generating import generate
+    from .models import GAN, adapt, load_model
     from .reporting import Report
     from .training import train
 
 __all__ = [
+    "GAN",
     "L2",
     "Dataset",
     "InputError",
@@ -27,6 +29,7 @@ __all__ = [
     "defenses",
     "estimate_study",
     "evaluate",
+    "generate",
     "geometry",
     "load_data",
     "load_defense",
@@ -40,7 +43,7 @@ __all__ = [
 ]
 
 # Cheapest to import first. Nothing is imported until it is used, so that `--help` is instant.
-_HOMES = ("errors", "data", "models", "defenses", "attacks", "training", "api")
+_HOMES = ("errors", "data", "models", "defenses", "attacks", "training", "api", "generating")
 
 
 def __getattr__(name: str) -> Any:

@@ -14,16 +14,16 @@ from .data.saving import file_name
 from .defenses.registry import DefenseLike
 from .errors import InputError, check_whole
 from .files import check_unused, check_writable
+from .models.devices import check_device
 from .reporting import Report, load_run
-from .studies.bench import Bench, ModelLike, ModelSource, as_source, check_device
+from .studies.bench import Bench, ModelLike, as_source, listed, named_defenses, named_models
 from .studies.experiment import Experiment, Observer
-from .studies.grid import ADVERSARIAL_TRAINING, Grid
+from .studies.grid import Grid
 from .studies.manifest import read_manifest
 from .studies.running import finished, outline
 from .studies.scoring import score_set
 from .studies.store import check_folder
 from .studies.study import DEFAULT_ATTACK, Study, attacks_and_budgets, read_study, study_from
-from .studies.subjects import distinct
 
 __all__ = ["estimate_study", "evaluate", "load_run", "run_study", "score"]
 
@@ -62,9 +62,9 @@ def evaluate(
     """
     check_whole("seed", seed, 0)
     chosen, limits = plan(attacks, budgets, out, device)
-    source, guards = as_source(model), _defenses(defenses)
-    models = _named([(name or source.name(), source)], transfer)
-    bench = Bench(models, _listed(attacks) or [DEFAULT_ATTACK], guards, Path.cwd(), device)
+    source, guards = as_source(model), named_defenses(defenses)
+    models = named_models([(name or source.name(), source)], transfer)
+    bench = Bench(models, listed(attacks) or [DEFAULT_ATTACK], guards, Path.cwd(), device)
     if not isinstance(data, Dataset):
         data = load_data(data, points=source.load().interface.points, seed=seed)
     victim, *others = models
@@ -123,11 +123,13 @@ def score(
         check_writable(Path(out))
     if not isinstance(data, Dataset):
         data = load_data(data, normalise=False)
-    if not (named := _named([], models)):
+    if not (named := named_models([], models)):
         raise InputError("name at least one model to score the clouds on")
     for source in named.values():
         source.load(len(data.points[0]))
-    report = Report.of(score_set(Bench(named, [], _defenses(defenses), Path.cwd(), device), data))
+    report = Report.of(
+        score_set(Bench(named, [], named_defenses(defenses), Path.cwd(), device), data)
+    )
     if out is not None:
         report.save(Path(out))
     return report
@@ -136,7 +138,7 @@ def score(
 def plan(attacks: Any, budgets: Any, out: Folder, device: str) -> tuple[list[Attack], list[Any]]:
     """The attacks and budgets as objects, after every check that needs no model or data."""
     check_device(device)
-    planned = attacks_and_budgets(_listed(attacks), _listed(budgets))
+    planned = attacks_and_budgets(listed(attacks), listed(budgets))
     if out is not None:
         check_folder(Path(out))
     return planned
@@ -154,9 +156,9 @@ def _prepared(
         study = study_from(dict(study))
     check_device(device)
     check_folder(Path(out))
-    for other in _listed(reuse):
+    for other in listed(reuse):
         read_manifest(Path(other))
-    return study, home, Path(out).absolute(), [Path(other).absolute() for other in _listed(reuse)]
+    return study, home, Path(out).absolute(), [Path(other).absolute() for other in listed(reuse)]
 
 
 def _experiment(study: Study, device: str) -> Experiment:
@@ -178,24 +180,3 @@ def _run(
         if folder is not None:
             report.write(folder)
     return report
-
-
-def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, list | tuple) else [values]
-
-
-def _named(first: list[tuple[str, ModelSource]], others: Any) -> dict[str, ModelSource]:
-    if isinstance(others, Mapping):
-        models = first + [(name, as_source(model)) for name, model in others.items()]
-    else:
-        models = first + [(source.name(), source) for source in map(as_source, _listed(others))]
-    names = distinct([name for name, _ in models])
-    return {name: source for name, (_, source) in zip(names, models, strict=True)}
-
-
-def _defenses(sources: Any) -> dict[str, DefenseLike]:
-    sources = _listed(sources)
-    names = [s if isinstance(s, str) else getattr(s, "__name__", type(s).__name__) for s in sources]
-    if ADVERSARIAL_TRAINING in names:
-        raise InputError(f"{ADVERSARIAL_TRAINING} needs a study file, to name its training data")
-    return dict(zip(distinct(["none", *names])[1:], sources, strict=True))

@@ -1,10 +1,11 @@
 """Checked settings, with one-line errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, ValidationError, validate_call
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, validate_call
 
 from .errors import InputError, look_up
 
@@ -33,6 +34,17 @@ def checked_arguments(constructor: F) -> F:
             raise _one_line(type(self).__name__, error) from None
 
     return cast(F, checked)
+
+
+def changed_dataclass(instance: Any, settings: Mapping[str, Any], owner: str) -> Any:
+    """``dataclasses.replace``, with the checks of ``Settings``."""
+    values = asdict(instance)
+    for name in settings:
+        look_up(f"{owner} setting", name, values)
+    try:
+        return TypeAdapter(type(instance)).validate_python({**values, **settings})
+    except ValidationError as error:
+        raise _one_line(owner, error) from None
 
 
 class Settings(BaseModel):

@@ -13,6 +13,7 @@ from .gradient import GradientAttack
 from .isometry import CTRI, TSI
 from .judge import Result
 from .knn import KNN
+from .learned import GANPrior, LearnedAE, LGGANAttack
 from .losses import View
 from .noise import Noise
 from .query import SIAdvQuery
@@ -45,7 +46,10 @@ __all__ = [
     "Budget",
     "Context",
     "Detach",
+    "GANPrior",
     "GradientAttack",
+    "LGGANAttack",
+    "LearnedAE",
     "Linf",
     "Noise",
     "Occlusion",

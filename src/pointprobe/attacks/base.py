@@ -104,6 +104,8 @@ class Attack(Settings):
     name: ClassVar[str] = ""
     # The budgets that it works within. With none, it gets rows of its own.
     budget_kinds: ClassVar[tuple[type[Budget], ...]] = (Ball,)
+    # Whether the points of a result of the same size correspond to the clean ones by index.
+    keeps_order: ClassVar[bool] = True
 
     def __call__(
         self,
@@ -170,12 +172,11 @@ class Attack(Settings):
                         raise InputError(f"{self.label} must return one cloud for each it is given")
                     proposed[position].update(zip(group, proposal.points, strict=True))
                     steps[position, group] = proposal.steps.cpu()
-        return [
-            judge(
-                victim, [clouds.pop(i) for i in range(len(labels))], labels, targets, budget, spent
-            )
-            for clouds, budget, spent in zip(proposed, budgets, steps, strict=True)
-        ]
+        results = []
+        for clouds, budget, spent in zip(proposed, budgets, steps, strict=True):
+            points = [clouds.pop(index) for index in range(len(labels))]
+            results.append(judge(victim, points, labels, targets, budget, spent, self.keeps_order))
+        return results
 
     def propose(self, task: Task, budget: Any) -> Clouds:
         """One adversarial cloud for each of ``task.points``. The judge enforces the budget."""

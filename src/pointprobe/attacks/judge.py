@@ -73,11 +73,13 @@ def judge(
     targets: Tensor | None,
     budget: Budget | None,
     steps: Tensor,
+    paired: bool = True,
 ) -> Result:
     """Enforce the budget, then classify exactly what is returned."""
     points = enforced(victim.clean, proposed, budget)
     predictions = victim.predict(points)
     success = succeeded(predictions, labels, targets)
     device = points[0].device
-    measured = {name: values.to(device) for name, values in distances(victim.clean, points).items()}
+    found = distances(victim.clean, points, paired=paired)
+    measured = {name: values.to(device) for name, values in found.items()}
     return Result(points, success.to(device), predictions.to(device), measured, steps.to(device))

@@ -11,6 +11,7 @@ from .base import Attack
 from .dropping import Detach, Occlusion, Saliency
 from .isometry import CTRI, TSI
 from .knn import KNN
+from .learned import GANPrior, LearnedAE, LGGANAttack
 from .noise import Noise
 from .query import SIAdvQuery
 from .steepest import FGSM, IFGM, MIFGM, PGD
@@ -46,6 +47,9 @@ ATTACKS: dict[str, type[Attack]] = {
         AddObjects,
         TSI,
         CTRI,
+        LGGANAttack,
+        LearnedAE,
+        GANPrior,
     )
 }
 

@@ -32,10 +32,7 @@ def evaluate(
             show_default=False,
         ),
     ] = None,
-    transfer: Annotated[
-        list[str] | None,
-        Option(help="Another model to try the clouds on; repeats.", show_default=False),
-    ] = None,
+    transfer: options.Transfer = None,
     defense: options.Defenses = None,
     adaptive: Annotated[bool, Option(help="Also attack through each defence.")] = True,
     target: Annotated[

@@ -41,6 +41,7 @@ def list_available() -> None:
     from ..defenses import DEFENSES
     from ..models import ARCHITECTURES
     from ..models.weights import BUNDLED, bundled_names, read_card
+    from ..studies.generative.plan import PAPER_PLANS
     from ..studies.papers import STUDIES
     from ..studies.study import read_study
 
@@ -71,4 +72,6 @@ def list_available() -> None:
     print("Experiments")
     for name, path in STUDIES.items():
         print(f"  {name:21}{read_study(path).title}")
+    for name, plan in PAPER_PLANS.items():
+        print(f"  {name:21}{plan.title}")
     print(f"Formats\n  {' '.join(SUFFIXES)}")

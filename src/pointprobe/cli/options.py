@@ -32,6 +32,18 @@ Classes = Annotated[list[str] | None, text("Keep only this class; repeats.", "NA
 Defenses = Annotated[
     list[str] | None, text("NAME or FILE.py:CLASS, then any ,SETTING=VALUE; repeats.", "TEXT")
 ]
+Set = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        help="A setting of the training recipe. Repeats.",
+        metavar="NAME=VALUE",
+        show_default=False,
+    ),
+]
+Transfer = Annotated[
+    list[str] | None, text("Another model to try the clouds on; repeats.", "MODEL")
+]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Device = Annotated[
     str, Option(help="cpu, cuda, or auto: the built-in networks go to a GPU if there is one.")

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from typer import Exit
 
@@ -12,6 +12,7 @@ from ..errors import InputError
 if TYPE_CHECKING:
     from ..reporting import Report
     from ..studies.experiment import Observer
+    from ..training.loop import Progress
 
 # Apart from 1 and 2, which mean that there is no result.
 BELOW_THRESHOLD = 3
@@ -54,6 +55,21 @@ def watching() -> Iterator["Observer"]:
             bar.close()
 
 
+@contextmanager
+def training_progress(name: str) -> Iterator["Progress"]:
+    from tqdm import tqdm
+
+    with tqdm(desc=name, unit="step", leave=False, disable=None) as bar:
+
+        def progress(done: int, total: int, line: str | None) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+            if line:
+                bar.write(line)
+
+        yield progress
+
+
 def threshold(text: str | None) -> float | None:
     """``--fail-under`` as a fraction."""
     if text is None:
@@ -69,9 +85,12 @@ def threshold(text: str | None) -> float | None:
     return percent / 100
 
 
-def conclude(report: "Report", least: float | None) -> None:
-    assert report.folder
+def announce(report: Any) -> None:
     print(f"{report}\n\nReport: {report.folder / 'report.html'}")
+
+
+def conclude(report: "Report", least: float | None) -> None:
+    announce(report)
     guard(report, least)
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ..errors import InputError
+from ..errors import InputError, look_up
 from . import options
-from .running import conclude, guard, threshold, watching
+from .running import announce, conclude, guard, threshold, training_progress, watching
 
 if TYPE_CHECKING:
     from ..api import StudyLike
@@ -41,7 +41,7 @@ def run(
 def reproduce(
     name: Annotated[str, Argument(help="An experiment of `pointprobe list`.")],
     data: Annotated[str, Option(help="ModelNet40, or a set of its test clouds.")] = "modelnet40",
-    limit: Annotated[int | None, options.text("Attack fewer than 250 clouds.", "N")] = None,
+    limit: Annotated[int | None, options.text("Attack or generate fewer clouds.", "N")] = None,
     model: Annotated[
         list[str] | None, options.text("Attack only this victim; repeats.", "NAME")
     ] = None,
@@ -55,19 +55,23 @@ def reproduce(
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Run an experiment of the AdvPC paper, and print our figures beside the published ones."""
-    from ..studies.papers import paper_study
+    """Run an experiment of the papers, and print our figures beside any published ones."""
+    from ..studies.generative.plan import PAPER_PLANS
+    from ..studies.papers import STUDIES, paper_study
 
+    out = out or options.RUNS / name
+    look_up("experiment", name, {**STUDIES, **PAPER_PLANS})
+    if name in PAPER_PLANS:
+        if dry_run or reuse or scheduler or training_data:
+            raise InputError(f"{name} takes no --dry-run, --reuse, --scheduler or --training-data")
+        from ..generating import run_plan
+
+        plan = PAPER_PLANS[name].reduced(model or [], limit)
+        with training_progress(name) as progress:
+            announce(run_plan(plan, data, training_limit, out, device, progress))
+        return
     study = paper_study(name, data, limit, model or [], training_data, training_limit)
-    _run(
-        study,
-        out or options.RUNS / name,
-        dry_run,
-        scheduler,
-        None,
-        reuse=reuse or [],
-        device=device,
-    )
+    _run(study, out, dry_run, scheduler, None, reuse=reuse or [], device=device)
 
 
 def _run(
@@ -98,7 +102,7 @@ def report(
     """Redraw a run's report, or set two runs side by side."""
     from ..data.saving import file_name
     from ..files import atomic, check_unused
-    from ..reporting import load_run
+    from ..reporting import Report, load_run
     from ..reporting.comparison import Comparison
     from ..studies.store import locked
 
@@ -108,6 +112,10 @@ def report(
     if out:
         check_unused(out)
     *earlier, latest = map(load_run, runs)
+    if (earlier or least is not None) and not all(
+        isinstance(r, Report) for r in (*earlier, latest)
+    ):
+        raise InputError("generated clouds have no worst case to compare or guard")
     if not earlier:
         with locked(runs[0]):
             latest.draw(runs[0])

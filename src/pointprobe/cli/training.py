@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from . import options
 from .options import ModelOptions, with_model_options
+from .running import training_progress
 
 
 @with_model_options
@@ -36,6 +37,11 @@ def train(
     examples: Annotated[
         int | None, options.text("How many fixed examples. Default: 2000.", "N")
     ] = None,
+    victim: Annotated[
+        str | None,
+        options.text("What lg-gan or learned-ae must fool; takes the model options.", "MODEL"),
+    ] = None,
+    settings: options.Set = None,
     seed: options.Seed = 0,
     limit: Annotated[
         int | None, Option(help="Use at most this many clouds of each split.", show_default=False)
@@ -44,21 +50,26 @@ def train(
     up: options.Up = None,
     labels: options.Labels = None,
     classes: options.Classes = None,
+    device: options.Device = "auto",
 ) -> None:
     """Train or harden a network. The same command resumes an interrupted run."""
-    from tqdm import tqdm
-
     from .. import training
     from ..data.loading import load_splits
     from ..errors import InputError
+    from ..plugins import parse_arguments
     from ..training.hardening import hardening
 
     model: Any = architecture
     if ":" in architecture or Path(architecture).is_file():
         model = model_options.load(architecture, points)
-    elif model_options != ModelOptions():
+    elif victim is None and model_options != ModelOptions():
         raise InputError(f"{architecture} is built in, and takes no model options; see --start")
-    training.plan(model, out, epochs, start, hardening(adversarial, attack, budget, examples))
+    changes = parse_arguments(settings or [])
+    adversary = hardening(adversarial, attack, budget, examples)
+    training.plan(model, out, epochs, start, adversary, victim is not None, changes)
+    opponent: Any = victim
+    if victim is not None and model_options != ModelOptions():
+        opponent = model_options.load(victim, points)
     reading: dict[str, Any] = {
         "points": points,
         "up": up,
@@ -74,14 +85,7 @@ def train(
     ]
     given += [("class", name) for name in classes or []]
     data_options = "".join(f" --{flag} {quote(str(value))}" for flag, value in given if value)
-    with tqdm(desc=architecture, unit="step", leave=False, disable=None) as bar:
-
-        def progress(done: int, total: int, line: str | None) -> None:
-            bar.total = total
-            bar.update(done - bar.n)
-            if line:
-                bar.write(line)
-
+    with training_progress(architecture) as progress:
         network = training.train(
             model,
             splits["train"],
@@ -94,6 +98,9 @@ def train(
             attack=attack,
             budget=budget,
             examples=examples,
+            victim=opponent,
+            settings=changes,
+            device=device,
             seed=seed,
             data_options=data_options,
             progress=progress,

@@ -10,6 +10,7 @@ from .dense import activate, dense
 from .dispatch import has_kernels, low_precision, plain_definitions
 from .distances import (
     chamfer,
+    chamfer_matrix,
     chamfer_one_way,
     changed_points,
     emd,
@@ -23,7 +24,7 @@ from .edges import edge_conv
 from .kernels.simd import HAS_BFLOAT16
 from .max_mean import max_mean_pool
 from .normals import estimate_normals
-from .pooling import ball_pairs, grouped_mlp, pooled_mlp
+from .pooling import ball_pairs, grouped_mlp, pooled_mlp, pooled_winners
 from .search import ball_query, farthest_points, gather, knn, nearest_point
 from .spectrum import low_frequencies
 from .workers import parallel_map, worker_count
@@ -36,6 +37,7 @@ __all__ = [
     "ball_pairs",
     "ball_query",
     "chamfer",
+    "chamfer_matrix",
     "chamfer_one_way",
     "changed_points",
     "checksums",
@@ -64,5 +66,6 @@ __all__ = [
     "plain_definitions",
     "point_l2",
     "pooled_mlp",
+    "pooled_winners",
     "worker_count",
 ]

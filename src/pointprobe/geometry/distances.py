@@ -48,6 +48,16 @@ def chamfer(a: Tensor, b: Tensor) -> Tensor:
     return chamfer_one_way(a, b) + chamfer_one_way(b, a)
 
 
+@torch.no_grad()
+def chamfer_matrix(a: Tensor, b: Tensor) -> Tensor:
+    """``chamfer`` between every cloud of ``a`` and every cloud of ``b``, without gradients."""
+    if not (has_kernels(a) and has_kernels(b)):
+        return torch.stack([chamfer(cloud.expand(len(b), -1, -1), b) for cloud in a])
+    axes, clouds, result = as_array(a.mT), as_array(b), empty(len(a), len(b))
+    parallel_map(lambda i: kernels.chamfers(axes[i], clouds, result[i]), range(len(a)))
+    return torch.from_numpy(result)
+
+
 def hausdorff(a: Tensor, b: Tensor) -> Tensor:
     """The largest, over ``a``, *squared* distance to the nearest point of ``b``; one-way."""
     return _squared_gaps(a, b).amax(dim=1)

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .affine import Affine, add_up
-from .dispatch import Array, Pullback, as_array, as_rows, differentiable, empty, filled
+from .dispatch import Array, Pullback, as_array, as_rows, differentiable, empty, filled, has_kernels
 from .kernels import products, routing
 from .kernels.simd import LANES
 from .search import gather
@@ -42,6 +42,17 @@ def pooled_mlp(x: Tensor, layers: Sequence[Affine]) -> Tensor:
         return pool.best, pullback
 
     return differentiable(plain, tuned, x, *_weights(layers))
+
+
+def pooled_winners(x: Tensor, layers: Sequence[Affine]) -> tuple[Tensor, Tensor]:
+    """``pooled_mlp`` without gradients, and the point that gave each of its values [B, out]."""
+    if not has_kernels(x):
+        with torch.no_grad():
+            return _plain_mlp(x, _weights(layers)).max(dim=1)
+    group = np.arange(len(x)).repeat(x.shape[1])
+    pool = _Pool(as_rows(x).__getitem__, group, len(x), layers, rectified=False)
+    # Rows are counted from the start of a block, which is the start of a cloud.
+    return torch.from_numpy(pool.best), torch.from_numpy(pool.winner).long() % x.shape[1]
 
 
 def grouped_mlp(

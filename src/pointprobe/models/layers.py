@@ -5,6 +5,7 @@ Gradients flow through them as usual, and the layer itself still runs folded, on
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -39,6 +40,27 @@ class Layer(NamedTuple):
 
 def block(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, outputs, bias=False), nn.BatchNorm1d(outputs))
+
+
+def stack(*widths: int) -> nn.ModuleList:
+    layers = [nn.Linear(*io) for io in pairwise(widths)]
+    for layer in layers:  # Nothing normalises, so the start must keep the variance.
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.bias)
+    return nn.ModuleList(layers)
+
+
+def linear(x: Tensor, layer: Any, slope: float = 1.0) -> Tensor:
+    """A linear module with no batch-norm, and an activation, on the last axis."""
+    return geometry.dense(x, _fold_running(Layer(layer)), slope)
+
+
+def mlp(x: Tensor, layers: nn.Module, slope: float = 0.0) -> Tensor:
+    """A ``stack``, with activations between its layers and none after the last."""
+    *hidden, last = layers.children()
+    for layer in hidden:
+        x = linear(x, layer, slope)
+    return linear(x, last)
 
 
 def sample_positions(count: int, like: Tensor) -> Tensor:

@@ -79,9 +79,18 @@ class PointNet(Network):
         skew = torch.linalg.matrix_norm(transform @ transform.mT - _identity(transform))
         return self._classify(features), 0.001 * skew.mean()
 
+    def activations(self, points: Tensor) -> Tensor:
+        """The pooled values, both hidden layers and the logits, side by side."""
+        found = [self.feat(points)[0]]
+        for layer in self._head():
+            found.append(dense(found[-1], layer, slope=0 if layer.norm else 1))
+        return torch.cat(found, dim=1)
+
+    def _head(self) -> list[Layer]:
+        return [Layer(self.fc1, self.bn1), Layer(self.fc2, self.bn2), Layer(self.fc3)]
+
     def _classify(self, features: Tensor) -> Tensor:
-        layers = [Layer(self.fc1, self.bn1), Layer(self.fc2, self.bn2), Layer(self.fc3)]
-        return head(features, layers, dropout=0.3)
+        return head(features, self._head(), dropout=0.3)
 
 
 def _identity(like: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import geometry
-from .layers import Layer, fold
+from .layers import Layer, linear, mlp, stack
 from .network import Network
 from .pointnet2 import Scale, abstract
 
@@ -20,24 +20,8 @@ SCALES = (
 OFFSET_UNIT = 0.1
 
 
-def _stack(*widths: int) -> nn.ModuleList:
-    layers = [nn.Linear(*io) for io in pairwise(widths)]
-    for layer in layers:  # Nothing normalises, so the start must keep the variance.
-        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-        nn.init.zeros_(layer.bias)
-    return nn.ModuleList(layers)
-
-
-def _layers(stack: nn.Module) -> list[Layer]:
-    return list(map(Layer.of, stack.children()))
-
-
-def _apply(stack: nn.Module, x: Tensor) -> Tensor:
-    """With ReLUs between the layers, and none after the last."""
-    *hidden, last = fold(_layers(stack), lambda: x)
-    for layer in hidden:
-        x = geometry.dense(x, layer, 0)
-    return geometry.dense(x, last)
+def _layers(level: nn.Module) -> list[Layer]:
+    return list(map(Layer.of, level.children()))
 
 
 def interpolate(values: Tensor, centres: Tensor, points: Tensor) -> Tensor:
@@ -50,23 +34,35 @@ def interpolate(values: Tensor, centres: Tensor, points: Tensor) -> Tensor:
 
 
 class PUNet(Network):
-    """[B, N, 3] -> [B, 2 N, 3]. Each point becomes two, placed by offsets from it."""
+    """[B, N, 3] -> [B, rate N, 3]. Each point becomes ``rate``, placed by offsets from it.
+
+    LG-GAN's form also takes ``conditions`` values a cloud, which join the input of later layers.
+    """
 
     chunk_points = 4096
     classifies = False
 
-    def __init__(self) -> None:
+    def __init__(self, rate: int = 2, conditions: int = 0) -> None:
         super().__init__()
         inputs = [0, *(scale.widths[-1] for scale in SCALES)]
         self.levels = nn.ModuleList(
-            _stack(3 + width, *scale.widths) for width, scale in zip(inputs, SCALES, strict=False)
+            stack(3 + width, *scale.widths) for width, scale in zip(inputs, SCALES, strict=False)
         )
-        self.narrowings = nn.ModuleList(_stack(width, 64) for width in inputs[2:])
-        self.branches = nn.ModuleList(_stack(259, 256, 128) for _ in range(2))
-        self.output = _stack(128, 64, 3)
+        self.narrowings = nn.ModuleList(stack(width + conditions, 64) for width in inputs[2:])
+
+        def conditioned(*widths: int) -> nn.ModuleList:
+            return nn.ModuleList(stack(a + conditions, b)[0] for a, b in pairwise(widths))
+
+        self.branches = nn.ModuleList(conditioned(259, 256, 128) for _ in range(rate))
+        self.output = stack(128 + conditions, 64, 3)
         Layer.of(self.output[-1]).linear.weight.data *= 0.1
 
-    def compute(self, points: Tensor) -> Tensor:
+    def compute(self, points: Tensor, condition: Tensor | None = None) -> Tensor:
+        def told(x: Tensor) -> Tensor:
+            if condition is None:
+                return x
+            return torch.cat([x, condition[:, None].expand(-1, x.shape[1], -1)], dim=2)
+
         # Farthest-point samples are nested, so one serves every level.
         sample = geometry.gather(points, geometry.farthest_points(points, -(-points.shape[1] // 2)))
         members, features, joined = points, points[..., :0], []
@@ -76,11 +72,13 @@ class PUNet(Network):
             features = abstract(members, x, centres, scale, _layers(level), unit=scale.radius)
             members, seen = centres, features
             if depth:  # The layer is linear, so it can go before the interpolation.
-                narrow = _apply(self.narrowings[depth - 1], features)
+                narrow = mlp(told(features), self.narrowings[depth - 1])
                 seen = interpolate(narrow, centres, points).relu()
             joined.append(seen)
         x, clouds = torch.cat([points, *joined], dim=2), []
         for branch in self.branches:
-            offsets = _apply(self.output, _apply(branch, x).relu())
-            clouds.append(points + OFFSET_UNIT * offsets)
+            hidden = x
+            for layer in branch.children():
+                hidden = linear(told(hidden), layer, 0)
+            clouds.append(points + OFFSET_UNIT * mlp(told(hidden), self.output))
         return torch.cat(clouds, dim=1)

@@ -4,10 +4,13 @@ from collections.abc import Callable
 
 from .autoencoder import AutoEncoder, BoxedAutoEncoder
 from .dgcnn import DGCNN
+from .gan import GAN, paper_gan
 from .ldgcnn import LDGCNN
+from .lggan import LGGAN
 from .network import Network
 from .pointnet import PointNet
 from .pointnet2 import PointNet2MSG, PointNet2SSG
+from .priors import LatentGAN, RawGAN
 from .punet import PUNet
 
 # Each is built from the number of classes, and any keyword arguments of its own.
@@ -23,4 +26,10 @@ ARCHITECTURES: dict[str, Callable[..., Network]] = {
     "autoencoder": lambda _: AutoEncoder(),
     "autoencoder-defense": lambda _: BoxedAutoEncoder(),
     "pu-net": lambda _: PUNet(),
+    "advgcgan": GAN,
+    "advgcgan-paper": paper_gan,
+    "lg-gan": LGGAN,
+    "learned-ae": lambda _: AutoEncoder(),
+    "r-gan": lambda _: RawGAN(),
+    "l-gan": lambda _: LatentGAN(),
 }

@@ -106,7 +106,7 @@ def borrowed(model: Model, clean: Clouds, frame: Frame | None = None) -> Iterato
     """The model as a ``Victim``: in eval mode and frozen, until the block ends."""
     adapter = adapt(model, probe_points=len(clean[0]))
     if isinstance(adapter.model, Network) and not adapter.model.classifies:
-        raise InputError("an auto-encoder or an upsampler is not a classifier")
+        raise InputError("an auto-encoder, an upsampler or a critic is not a classifier")
     with frozen(adapter.model):
         yield Victim(adapter, clean, frame)
 

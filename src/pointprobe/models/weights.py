@@ -66,6 +66,12 @@ def save_weights(network: Network, card: Card, path: Path) -> None:
         save_file(halved(network), scratch, metadata={"card": card.model_dump_json()})
 
 
+def save_state(model: nn.Module, path: Path) -> None:
+    """A plain state dict, at full precision."""
+    with atomic(path) as scratch:  # Copies, since the format refuses tensors that share memory.
+        save_file({k: v.contiguous().clone() for k, v in model.state_dict().items()}, scratch)
+
+
 def build(architecture: str, classes: int, **arguments: Any) -> Network:
     """A new network, made without touching the global random state."""
     make = look_up("architecture", architecture, ARCHITECTURES)

@@ -6,13 +6,13 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 
 from ..data import Dataset
+from ..data.drawing import DRAWN_POINTS, seen_from_above, thinned
 from ..studies.evaluation import Evaluation
 from ..studies.grid import SetKey
 from .charts import ATTACK, NOISE
 
 _MOVED = LinearSegmentedColormap.from_list("moved", [NOISE, "#e8a13a", ATTACK, "#5b1408"])
-_EXAMPLES, _DRAWN_POINTS = 6, 4096
-_AZIMUTH, _ELEVATION = np.radians(35), np.radians(22)
+_EXAMPLES = 6
 
 
 def set_rows(evaluation: Evaluation, key: SetKey) -> pd.DataFrame:
@@ -27,17 +27,6 @@ def set_rows(evaluation: Evaluation, key: SetKey) -> pd.DataFrame:
 def own_rows(evaluation: Evaluation, key: SetKey) -> pd.DataFrame:
     rows = set_rows(evaluation, key)
     return rows[: evaluation.settings["data"]["clouds"]].reset_index(drop=True)
-
-
-def thinned(values: np.ndarray, most: int) -> np.ndarray:
-    return values[:: -(-len(values) // most)]
-
-
-def _seen_from_above(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    x, y, z = points.T
-    across = x * np.cos(_AZIMUTH) + y * np.sin(_AZIMUTH)
-    depth = y * np.cos(_AZIMUTH) - x * np.sin(_AZIMUTH)
-    return across, z * np.cos(_ELEVATION) + depth * np.sin(_ELEVATION)
 
 
 def examples(attacked: Dataset, rows: pd.DataFrame) -> Figure:
@@ -56,13 +45,13 @@ def examples(attacked: Dataset, rows: pd.DataFrame) -> Figure:
         ):
             moved = (
                 np.linalg.norm(points - before, axis=1)
-                if points.shape == before.shape
+                if points.shape == before.shape and pd.notna(row["point_l2"])
                 else np.zeros(len(points))
             )
-            order = thinned(np.arange(len(points)), _DRAWN_POINTS)
+            order = thinned(np.arange(len(points)), DRAWN_POINTS)
             order = order[moved[order].argsort()]
             dots = axes.scatter(
-                *_seen_from_above(points[order]),
+                *seen_from_above(points[order])[:2],
                 c=moved[order],
                 s=2.5,
                 cmap=_MOVED,

@@ -13,10 +13,12 @@ from ..data import load_data, save_set
 from ..errors import InputError
 from ..files import atomic, check_unused
 from ..studies.evaluation import Evaluation, Sets
+from ..studies.generative.results import is_generation, read_generation
 from ..studies.manifest import key_of, read_manifest
 from ..studies.rates import DISTANCES
 from ..studies.store import locked, write_manifest
 from . import published
+from .generation import GenerationReport
 from .sheets import read_csv, write_csv
 from .tables import LEGEND, SPELLED_OUT, headlines, readable, readable_worst_case, subject_line
 
@@ -104,9 +106,11 @@ class Report(Evaluation):
             scratch.write_text(self.html(folder), encoding="utf-8")
 
 
-def load_run(folder: str | PathLike[str]) -> Report:
-    """The results in a run folder of any version. No model or data is needed."""
+def load_run(folder: str | PathLike[str]) -> Any:
+    """The ``Report``, or ``GenerationReport``, in a run folder of any version."""
     folder = Path(folder)
+    if is_generation(folder):
+        return GenerationReport.of(read_generation(folder))
     settings = read_manifest(folder)
     if not (folder / "per_cloud.csv").exists():
         raise InputError(f"{folder} has not finished; repeat the command that began it")

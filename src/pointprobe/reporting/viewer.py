@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..data.drawing import thinned
 from ..errors import InputError
 from ..models.autoencoder import AutoEncoder
 from ..models.loading import load_network
 from ..studies.evaluation import Evaluation
 from ..studies.grid import SetKey
-from .pictures import own_rows, set_rows, thinned
+from .pictures import own_rows, set_rows
 from .tables import tested_on
 
 # In the whole page, and in one set. With these the page stays under about 8 MB.

@@ -9,20 +9,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..attacks import AdvPC, Attack
 from ..attacks.registry import parse_attack
 from ..data import Dataset
 from ..defenses import Defense, load_defense
 from ..defenses.registry import DefenseLike
-from ..errors import InputError, describe
+from ..errors import InputError
 from ..models import adapt, load_model
 from ..models.adapter import Adapter, Model
 from ..models.checkpoints import load_state, read_state
-from ..models.network import DESIGN_POINTS, Network
+from ..models.devices import move
+from ..models.network import DESIGN_POINTS
 from .grid import ADVERSARIAL_TRAINING, Judge
-from .subjects import Subject, subject
+from .subjects import Subject, distinct, subject
 
 # In place of a defence: AdvPC's own auto-encoder.
 REBUILT = "(rebuilt)"
@@ -70,12 +69,25 @@ def as_source(model: ModelLike) -> ModelSource:
     return model if isinstance(model, ModelSource) else ModelSource(model)
 
 
-def check_device(device: str) -> None:
-    try:
-        if device != "auto":
-            torch.zeros(1, device=device).item()
-    except Exception as error:  # PyTorch asserts, or raises one of several errors.
-        raise InputError(f"cannot use the device {device!r}: {describe(error)}") from error
+def listed(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple) else [values]
+
+
+def named_models(first: list[tuple[str, ModelSource]], others: Any) -> dict[str, ModelSource]:
+    if isinstance(others, Mapping):
+        models = first + [(name, as_source(model)) for name, model in others.items()]
+    else:
+        models = first + [(source.name(), source) for source in map(as_source, listed(others))]
+    names = distinct([name for name, _ in models])
+    return {name: source for name, (_, source) in zip(names, models, strict=True)}
+
+
+def named_defenses(sources: Any) -> dict[str, DefenseLike]:
+    sources = listed(sources)
+    names = [s if isinstance(s, str) else getattr(s, "__name__", type(s).__name__) for s in sources]
+    if ADVERSARIAL_TRAINING in names:
+        raise InputError(f"{ADVERSARIAL_TRAINING} needs a study file, to name its training data")
+    return dict(zip(distinct(["none", *names])[1:], sources, strict=True))
 
 
 @dataclass(eq=False)
@@ -120,14 +132,9 @@ class Bench:
         return {}
 
     def adapter(self, name: str) -> Adapter:
-        """A model that we loaded goes to the device. "auto" moves the built-in networks alone."""
+        """A model that we loaded goes to the device."""
         source = self.models[name]
-        adapter = source.load()
-        if source.is_reference and self.device != "auto":
-            adapter.to(self.device)
-        elif source.is_reference and isinstance(adapter.model, Network):
-            adapter.to("cuda" if torch.cuda.is_available() else "cpu")
-        return adapter
+        return move(source.load(), self.device) if source.is_reference else source.load()
 
     def _hardened_adapter(self, name: str) -> Adapter:
         if name not in self._hardened_models:

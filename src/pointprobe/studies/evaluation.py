@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -12,17 +12,19 @@ from ..data import Dataset
 from .grid import SetKey
 from .rates import summarise, worst_case
 
+Key = TypeVar("Key")
 
-class Sets(Mapping[SetKey, Dataset]):
+
+class Sets(Mapping[Key, Dataset]):
     """Adversarial sets, each read when it is asked for, so that memory holds one at a time."""
 
-    def __init__(self, readers: Mapping[SetKey, Callable[[], Dataset]]) -> None:
+    def __init__(self, readers: Mapping[Key, Callable[[], Dataset]]) -> None:
         self._readers = readers
 
-    def __getitem__(self, key: SetKey) -> Dataset:
+    def __getitem__(self, key: Key) -> Dataset:
         return self._readers[key]()
 
-    def __iter__(self) -> Iterator[SetKey]:
+    def __iter__(self) -> Iterator[Key]:
         return iter(self._readers)
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..attacks.base import checked_targets, cloud_random
 from ..data import Dataset
-from ..data.classes import positions_of
+from ..data.classes import number_of
 from ..errors import InputError
 from ..models.adapter import Adapter
 from .subjects import Subject, subject
@@ -59,8 +59,5 @@ def _targets(target: Any, source: Subject, seed: int) -> Tensor | None:
         ]
         return (source.labels + torch.tensor(steps)) % classes
     if isinstance(target, str):
-        (number,) = positions_of([target], source.class_names)
-        if number < 0 and not target.isdigit():
-            raise InputError(f"{source.name} has no class named {target!r}")
-        target = number if number >= 0 else int(target)
+        target = number_of(target, source.class_names, source.name)
     return checked_targets(target, count, classes)

@@ -31,9 +31,10 @@ def score_set(bench: Bench, data: Dataset) -> Evaluation:
         provenance.get("seed", 0),
     )
     kept, clean = provenance.get("settings", {}).get("keep"), data.clean
-    measures = {} if clean is None else distances(clean, data.points)
     clouds = {"prediction": data.points} | ({} if clean is None else {"clean": clean})
     kind = ATTACKS.get(key.attack.partition(",")[0])
+    paired = (kind or Attack).keeps_order
+    measures = {} if clean is None else distances(clean, data.points, paired=paired)
     if clean is not None and (kind or not measures["l2"].isnan().any()):
         clouds["noise"] = (kind or Attack)().controls(clean, data.points, key.seed)
 

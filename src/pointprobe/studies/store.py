@@ -71,12 +71,16 @@ class Store:
         self._places |= dict.fromkeys(records, file)
 
 
+def is_vacant(folder: Path) -> bool:
+    """Missing, or empty but for what an interrupted start leaves."""
+    entries = folder.iterdir() if folder.is_dir() else [folder] * folder.exists()
+    return all(entry.name == _LOCK or entry.suffix == ".partial" for entry in entries)
+
+
 def check_folder(folder: Path) -> None:
     """Before anything is loaded: ``folder`` must be new, empty, or a run."""
-    if folder.exists() and not (folder / "run.json").is_file():
-        entries = folder.iterdir() if folder.is_dir() else [folder]
-        if any(entry.name != _LOCK and entry.suffix != ".partial" for entry in entries):
-            raise InputError(f"{folder} already exists, and is not a run; choose another name")
+    if not ((folder / "run.json").is_file() or is_vacant(folder)):
+        raise InputError(f"{folder} already exists, and is not a run; choose another name")
     check_writable(folder)
 
 

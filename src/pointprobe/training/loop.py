@@ -1,7 +1,7 @@
 """The one training loop. It saves a checkpoint after every epoch, and resumes from it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,18 @@ from torch import Tensor, nn
 
 from .. import geometry
 from ..data import Dataset
+from ..data.drawing import grid
 from ..data.frames import turned
 from ..errors import InputError
 from ..files import atomic
-from ..models.borrowing import switch_mode
+from ..models.borrowing import reseed, switch_mode
 from .hardening import Hardening, with_examples
-from .recipes import Recipe
+from .recipe import Diverged, Recipe, Step, stacked
 
 # Called with the steps done, the steps in all and, when an epoch has ended, a line about it.
 Progress = Callable[[int, int, str | None], None]
+# How many grids of samples a generator's training saves.
+_PICTURES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,28 @@ class Run:
     checkpoint: Path
     # All that must be the same for a checkpoint to be this run's, the "seed" included.
     settings: dict[str, Any]
+    opponent: Any = None
+
+    def fit_or_keep(
+        self,
+        data: Dataset,
+        validation: Dataset | None,
+        progress: Progress,
+        save: Callable[[Path], None],
+    ) -> None:
+        """As ``fit``. If it diverges, the last good epoch's weights are given to ``save``."""
+        try:
+            self.fit(data, validation, progress)
+        except Diverged as cause:
+            message = f"{cause}; lower the learning rate or a loss's weight"
+            if self.checkpoint.exists():
+                saved = torch.load(self.checkpoint, "cpu", weights_only=True)
+                self.model.load_state_dict(saved["states"][0])
+                kept = self.checkpoint.with_suffix(f".epoch-{saved['epochs']}.safetensors")
+                if not kept.exists():
+                    save(kept)
+                message += f". The last good weights are in {kept}"
+            raise Diverged(message) from None
 
     def fit(self, data: Dataset, validation: Dataset | None, progress: Progress) -> None:
         """``data`` is stacked, and labelled in the model's own numbering."""
@@ -48,20 +73,24 @@ class Run:
 
         for epoch in range(saved["epochs"], recipe.epochs):
             sequence = np.random.SeedSequence([seed, epoch])
-            torch.default_generator.manual_seed(int(sequence.generate_state(1)[0]))
+            reseed(int(sequence.generate_state(1)[0]))
             switch_mode(self.model, True)
             size = recipe.points(len(data.points[0]), epoch / recipe.epochs)
             losses = []
             for step, batch in enumerate(
                 torch.randperm(len(data)).tensor_split(batches), epoch * batches
             ):
-                rate = recipe.rate((step + 0.5) / total)
-                losses.append(self._step(data.select(batch.numpy()), size, steppers, rate))
-                if not np.isfinite(losses[-1]):
-                    raise InputError(f"training diverged in epoch {epoch + 1}")
+                now = Step(step, (step + 0.5) / total, size, self.hardening, self.opponent)
+                try:
+                    losses.append(self._step(data.select(batch.numpy()), now, steppers))
+                except Diverged as cause:
+                    raise Diverged(f"training diverged in epoch {epoch + 1}: {cause}") from None
                 progress(step + 1, total, None)
 
+            recipe.after_epoch(self.model, data, now)
             self._save(parts, saved | {"epochs": epoch + 1})
+            if (recipe.epochs - 1 - epoch) % -(-recipe.epochs // _PICTURES) == 0:
+                self._draw(epoch + 1, data.class_names)
             line = f"epoch {epoch + 1}/{recipe.epochs}: {size} points, loss {np.mean(losses):.4g}"
             if validation is not None:
                 line += ", validation {} {:.4g}".format(
@@ -69,16 +98,28 @@ class Run:
                 )
             progress((epoch + 1) * batches, total, line)
 
-    def _step(self, batch: Dataset, size: int, steppers: list[Any], rate: float) -> float:
+    def _step(self, batch: Dataset, step: Step, steppers: list[Any]) -> float:
+        rate, losses = self.recipe.rate(step.progress), []
+        batch = replace(batch, points=stacked(batch).to(_device(self.model)))
         with geometry.low_precision():
-            loss = self.recipe.loss(self.model, batch, size, self.hardening)
-            self.model.zero_grad()
-            loss.backward()
-            for stepper in steppers:
-                for group in stepper.param_groups:
-                    group["lr"] = rate * group.get("share", 1)
-                stepper.step()
-        return loss.item()
+            for loss, chosen in self.recipe.turns(self.model, batch, step):
+                losses.append(loss.item())
+                if not np.isfinite(losses[-1]):
+                    raise Diverged("the loss is not finite")
+                self.model.zero_grad()
+                loss.backward()
+                for stepper in steppers[chosen]:
+                    for group in stepper.param_groups:
+                        group["lr"] = rate * group.get("share", 1)
+                    stepper.step()
+        return losses[0]
+
+    def _draw(self, epoch: int, names: Sequence[str]) -> None:
+        switch_mode(self.model, False)
+        if samples := self.recipe.samples(self.model, self.opponent):
+            figure = grid({names[label]: clouds for label, clouds in samples.items()})
+            with atomic(self.checkpoint.with_suffix(".samples") / f"{epoch:04}.png") as scratch:
+                figure.savefig(scratch, format="png", dpi=90)
 
     def _save(self, parts: list[Any], progress: dict[str, Any]) -> None:
         states = [part.state_dict() for part in parts]
@@ -88,7 +129,7 @@ class Run:
 
     def _resume(self, parts: list[Any]) -> dict[str, Any]:
         try:
-            saved = torch.load(self.checkpoint, weights_only=True)
+            saved = torch.load(self.checkpoint, "cpu", weights_only=True)
             theirs = saved["settings"]
         except Exception as error:  # A damaged archive raises anything from EOFError to KeyError.
             raise InputError(f"{self.checkpoint} is not a readable training checkpoint") from error
@@ -102,6 +143,10 @@ class Run:
         return saved
 
 
+def _device(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
 @torch.no_grad()
 def measure(model: nn.Module, recipe: Recipe, data: Dataset, *, turn: bool) -> tuple[str, float]:
     """The recipe's measure of quality, with clouds as they are or in the turned frame."""
@@ -111,7 +156,7 @@ def measure(model: nn.Module, recipe: Recipe, data: Dataset, *, turn: bool) -> t
         points = turned(points, torch.Generator().manual_seed(0))
     switch_mode(model, False)
     scores = [
-        recipe.score(model, points[start : start + 32], data.select(slice(start, start + 32)))
-        for start in range(0, len(data), 32)
+        recipe.score(model, points[rows].to(_device(model)), data.select(rows))
+        for rows in geometry.workers.spans(len(data), 32)
     ]
     return recipe.metric, torch.cat(scores).double().mean().item()

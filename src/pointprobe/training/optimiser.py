@@ -36,12 +36,22 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group, weight in ((g, weight) for g in self.param_groups for weight in g["params"]):
+            if weight.grad is None:
+                continue
             if not self.state[weight]:
                 self.state[weight]["momentum"] = torch.zeros_like(weight)
             momentum = self.state[weight]["momentum"].lerp_(weight.grad, 0.05)
             update = orthogonalised(weight.grad.lerp(momentum, 0.95).flatten(1))
             weight.mul_(1 - group["lr"] * group["weight_decay"])
             weight.flatten(1).sub_(update, alpha=group["lr"] * 0.2 * max(update.shape) ** 0.5)
+
+
+def adam(
+    *modules: nn.Module, share: float = 1.0, betas: tuple[float, float] = (0.0, 0.99)
+) -> torch.optim.Optimizer:
+    """Plain Adam at a ``share`` of the recipe's rate, by default without momentum, for a GAN."""
+    weights = [w for module in modules for w in module.parameters() if w.requires_grad]
+    return torch.optim.Adam([{"params": weights, "share": share}], betas=betas, fused=True)
 
 
 def _suits_muon(weight: Tensor) -> bool:

@@ -19,6 +19,7 @@ from .simd import (
     load_whole,
     lowest_bit,
     maximum,
+    multiply_add,
     pick,
     splat,
     splat_index,
@@ -114,6 +115,36 @@ def nearest(query_axes: Array, points: Array, out: Array) -> None:
             index = pick(best, distance, splat_index(point), index)
             best = pick(best, distance, distance, best)
         store(out, 0, column, index)
+
+
+@kernel
+def chamfers(axes: Array, clouds: Array, out: Array) -> None:
+    """The Chamfer distance from one cloud to each of ``clouds`` [n, M, 3], in one pass a pair."""
+    size = axes.shape[1]
+    padded = np.empty((3, _round_up(size, LANES)), np.float32)
+    for column in range(padded.shape[1]):  # Spare lanes repeat the last point.
+        padded[:, column] = axes[:, min(column, size - 1)]
+    least, zero = np.empty((1, padded.shape[1]), np.float32), splat(0)
+    for cloud in range(len(clouds)):
+        points, theirs, ours = clouds[cloud], 0.0, 0.0
+        least[:] = -np.inf  # Distances are negated, for `maximum` and `largest`.
+        for point in range(len(points)):
+            x, y, z = (
+                broadcast(points, point, 0),
+                broadcast(points, point, 1),
+                broadcast(points, point, 2),
+            )
+            top = splat(-np.inf)
+            for column in range(0, size, LANES):
+                a, b = load_whole(padded, 0, column) - x, load_whole(padded, 1, column) - y
+                c = load_whole(padded, 2, column) - z
+                gap = zero - multiply_add(a, a, multiply_add(b, b, c * c))
+                top = maximum(gap, top)
+                store(least, 0, column, maximum(gap, load_whole(least, 0, column)))
+            theirs -= largest(top)
+        for column in range(size):
+            ours -= least[0, column]
+        out[cloud] = ours / size + theirs / len(points)
 
 
 @kernel

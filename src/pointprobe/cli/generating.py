@@ -1,0 +1,63 @@
+"""`generate`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..errors import InputError
+from . import options
+from .options import ModelOptions, with_model_options
+from .running import announce, training_progress
+
+
+@with_model_options
+def generate(
+    model_options: ModelOptions,
+    class_name: Annotated[str, Option("--class", help="The class to make.", metavar="NAME")],
+    out: Annotated[Path, Option(help="A new folder, where the same command resumes.")],
+    model: options.Model = "pointnet",
+    data: Annotated[
+        str | None, options.text("Real clouds of the class, such as 'modelnet40'.", "DATA")
+    ] = None,
+    target: Annotated[str | None, options.text("Make the model say this class.", "NAME")] = None,
+    generator: Annotated[
+        str, Option(help="A first stage: the bundled one, or a weight file.")
+    ] = "advgcgan",
+    samples: Annotated[int, Option(help="How many clouds to write.")] = 200,
+    transfer: options.Transfer = None,
+    defense: options.Defenses = None,
+    settings: options.Set = None,
+    seed: options.Seed = 0,
+    up: options.Up = None,
+    labels: options.Labels = None,
+    device: options.Device = "auto",
+) -> None:
+    """Make clouds of one class from noise that fool a model (AdvGCGAN), and write a report."""
+    if data is None:
+        raise InputError(
+            "stage 2 keeps its clouds realistic by comparing them with real ones: give --data, "
+            "such as 'modelnet40' (downloads 435 MB)"
+        )
+    from .. import generating
+    from ..plugins import parse_arguments
+
+    reading: dict[str, Any] = {"up": up, "labels": labels}
+    with training_progress("stage 2") as progress:
+        report = generating.generate(
+            model_options.source(model),
+            data,
+            class_name,
+            out,
+            generator=generator,
+            target=target,
+            samples=samples,
+            transfer=transfer or [],
+            defenses=defense or [],
+            settings=parse_arguments(settings or []),
+            seed=seed,
+            device=device,
+            reading=reading,
+            progress=progress,
+        )
+    announce(report)

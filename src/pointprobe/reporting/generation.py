@@ -1,0 +1,166 @@
+"""A generative run that can print itself, and write its tables and page."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..data.drawing import grid
+from ..files import atomic
+from ..studies.generative.plan import EMD_POINTS
+from ..studies.generative.results import FIRST_STAGE, REAL, SECOND_STAGE, Generation, Made
+from .sheets import write_csv
+from .tables import number, percentage
+
+_SUCCESS = (
+    "In % [95% interval]. A success fools the victim while the auxiliary classifier, as it was "
+    "after stage 1, gives the intended class. Fooled is the victim's part alone, and the control "
+    "is the same for stage 1's samples. The witness took no part in training: how often it gives "
+    "the intended class."
+)
+_QUALITY = (
+    "Against as many real test clouds; the row for real training clouds is the ceiling. Lower is "
+    "better, but for coverage (higher) and 1-NNA (50). MMD-CD is times 1,000. "
+    f"EMD matches {EMD_POINTS} points a cloud. The Fréchet distance is on our PointNet's features."
+)
+_QUALITIES = {
+    "jsd": ("JSD", 3, 1),
+    "mmd_chamfer": ("MMD-CD", 2, 1000),
+    "coverage_chamfer": ("COV-CD", 0, 100),
+    "mmd_emd": ("MMD-EMD", 3, 1),
+    "coverage_emd": ("COV-EMD", 0, 100),
+    "nna_chamfer": ("1-NNA", 0, 100),
+    "frechet": ("Fréchet", 1, 1),
+}
+_PICTURED = 7
+
+
+class GenerationReport(Generation):
+    """``summary``, ``quality`` and ``clouds`` are DataFrames; ``sets`` holds the clouds."""
+
+    @classmethod
+    def of(cls, results: Generation) -> "GenerationReport":
+        return cls(results.settings, results.clouds, results.quality, results.sets, results.folder)
+
+    def _row(self, key: Made, model: str) -> Any:
+        rows = self.summary.set_index([*Made._fields, "evaluated_on", "defense"]).sort_index()
+        return rows.loc[(*key, model, "none")]
+
+    def _attacks(self) -> list[Made]:
+        return [key for key in self.sets if key.method not in (REAL, FIRST_STAGE)]
+
+    def success_table(self) -> pd.DataFrame:
+        witnesses, rows = self.settings["identity"]["settings"]["transfer"][:1], []
+        for key in self._attacks():
+            own = self._row(key, key.victim)
+            start = FIRST_STAGE if key.method.startswith(SECOND_STAGE) else None
+            control = start and percentage(self._row(Made(start, key.label), key.victim), "fooled")
+            rows.append(
+                _named(key)
+                | {
+                    "clouds": int(own["clouds"]),
+                    "success": percentage(own, "success", interval=True),
+                    "fooled": percentage(own, "fooled"),
+                    "control": control or "-",
+                    "auxiliary": percentage(own, "auxiliary_agrees"),
+                }
+                | {f"witness {w}": percentage(self._row(key, w), "agrees") for w in witnesses}
+            )
+        return pd.DataFrame(rows)
+
+    def quality_table(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            _named(Made(*(row[field] for field in Made._fields)))
+            | {title: number(row[name], *form) for name, (title, *form) in _QUALITIES.items()}
+            for row in self.quality.to_dict("records")
+        )
+
+    def _wide(self, rows: pd.DataFrame, column: str, value: str) -> pd.DataFrame:
+        rows = rows.assign(cell=[number(share, scale=100) for share in rows[value]])
+        keys = ["label", "victim", "method"]
+        wide = rows.pivot_table("cell", keys, column, aggfunc="first", sort=False).reset_index()
+        return wide.rename(columns={"label": "class"}).rename_axis(columns=None)
+
+    def headlines(self) -> Iterator[str]:
+        keys = [key for key in self._attacks() if key.method.startswith(SECOND_STAGE)]
+        for key in keys if len(keys) <= 2 else ():
+            own = self._row(key, key.victim)
+            control = self._row(Made(FIRST_STAGE, key.label), key.victim)["success"]
+            yield (
+                f"{own['success']:.1%} of {own['clouds']:.0f} generated clouds of {key.label} fool "
+                f"{key.victim} and still pass for their class; before stage 2, {control:.1%} did."
+            )
+
+    def __repr__(self) -> str:
+        doubts = (f"Doubt: {doubt}" for doubt in self.settings["doubts"])
+        parts = [self.success_table(), _SUCCESS, self.quality_table(), _QUALITY]
+        return "\n\n".join(
+            textwrap.fill(part, 100) if isinstance(part, str) else part.to_string(index=False)
+            for part in (*parts, *self.settings["notes"], *self.headlines(), *doubts)
+        )
+
+    def _sections(self) -> Iterator[Any]:
+        from .sections import Section
+
+        yield Section("Success", _SUCCESS, tables={"success": self.success_table()})
+        rows = {
+            label: {
+                "\n".join(part for part in (*k.method.split(","), k.victim) if part != "none"): (
+                    self.sets[k].points[:_PICTURED]
+                )
+                for k in self.sets
+                if k.label == label
+            }
+            for label in self.summary["label"].unique()
+        }
+        text = "The first clouds of each set, unselected. Both stages had the same noise."
+        figures = {f"samples_{place}": grid(own) for place, own in enumerate(rows.values(), 1)}
+        yield Section("The clouds", text, figures)
+        yield Section("Quality", _QUALITY, tables={"quality": self.quality_table()})
+        summary = self.summary
+        is_attack = summary["victim"] != "none"
+        own = summary[summary["evaluated_on"] == summary["victim"]]
+        if own["defense"].nunique() > 1:
+            text = "Success in %, behind defences that the attacker did not know of."
+            yield Section(
+                "Defences", text, tables={"defenses": self._wide(own, "defense", "success")}
+            )
+        bare = summary["defense"] == "none"
+        text = "Success in % on each classifier."
+        table = self._wide(summary[bare & is_attack], "evaluated_on", "success")
+        yield Section("Transfer", text, tables={"transfer": table})
+        text = "How often, in %, each classifier gives the intended class."
+        table = self._wide(summary[bare & ~is_attack], "evaluated_on", "agrees")
+        yield Section(
+            "Before the attack", text, tables={"recognised": table.drop(columns="victim")}
+        )
+
+    def draw(self, folder: Path) -> None:
+        """Into its own folder, whose lock the caller holds."""
+        from . import page  # matplotlib is slow to import.
+
+        tables = {"summary": self.summary, "quality": self.quality, "per_cloud": self.clouds}
+        for name, table in tables.items():
+            write_csv(table, folder / f"{name}.csv")
+        parts, identity = list(self._sections()), self.settings["identity"]
+        plan = identity["settings"]
+        classes, victims = (", ".join(plan[name]) for name in ("classes", "victims"))
+        aim = "" if plan["target"] is None else f" into saying {plan['target']}"
+        html = page.render(
+            parts,
+            page.save_parts(parts, page.figures_of(parts), folder),
+            title=plan["title"],
+            subject=f"Clouds of {classes} made to fool {victims}{aim}",
+            headlines=list(self.headlines()),
+            doubts=self.settings["doubts"],
+            synthetic=identity["data"]["synthetic"],
+            settings=self.settings,
+        )
+        with atomic(folder / "report.html") as scratch:
+            scratch.write_text(html, encoding="utf-8")
+
+
+def _named(key: Made) -> dict[str, str]:
+    return {"class": key.label, "victim": key.victim, "method": key.method}

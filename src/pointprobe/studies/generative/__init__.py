@@ -1,0 +1,1 @@
+"""Experiments that train a generator, and judge what it makes."""

@@ -1,0 +1,70 @@
+"""What a generative run asks for, and the AdvGCGAN paper's experiments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from ...errors import look_up
+from ...settings import Settings
+
+MAX_SAMPLES = 100_000
+# Exact matching takes cubic time, so each cloud gives it a random sample of its points.
+EMD_POINTS = 256
+
+
+class Plan(Settings):
+    """Stage 2 for each class, victim and variant; and each baseline on real clouds."""
+
+    title: str = ""
+    victims: list[str]
+    classes: list[str] = Field(min_length=1)
+    # The other classifiers, beside the other victims.
+    transfer: list[str] = Field(default=[])
+    defenses: list[str] = Field(default=[])
+    # Changes to the second stage's settings.
+    variants: list[dict[str, Any]] = Field(default=[{}])
+    target: str | int | None = None
+    samples: int = Field(default=200, ge=2, le=MAX_SAMPLES)
+    seed: NonNegativeInt = 0
+    # Attacks, with their budgets. "lg-gan" is trained on the plan's classes first.
+    baselines: dict[str, str | None] = Field(default={})
+    baseline_clouds: int = 25
+    lg_gan_epochs: int = 3
+
+    def reduced(self, victims: Sequence[str], samples: int | None) -> "Plan":
+        """For only some of the victims, or with fewer clouds."""
+        for victim in victims:
+            look_up("victim", victim, dict.fromkeys(self.victims))
+        chosen = [victim for victim in self.victims if victim in victims or not victims]
+        return self.changed(
+            victims=chosen,
+            transfer=self.transfer + [victim for victim in self.victims if victim not in chosen],
+            samples=self.samples if samples is None else samples,
+        )
+
+
+PAPER_PLANS = {
+    "advgcgan": Plan(
+        title="AdvGCGAN: success, defences, quality, transfer and baselines",
+        victims=["pointnet", "pointnet2-ssg", "dgcnn"],
+        classes=["chair", "airplane"],
+        transfer=["pointnet2-msg"],
+        defenses=["srs,drop=0.2", "sor"],
+        baselines={"ifgm": "l2=1.8", "cw": None, "lg-gan": None},
+    ),
+    "advgcgan-weights": Plan(
+        title="AdvGCGAN: the weights of the losses",
+        victims=["pointnet"],
+        classes=["chair"],
+        transfer=["dgcnn"],
+        variants=[
+            {},
+            {"adversarial_weight": 0.01},
+            {"adversarial_weight": 2},
+            {"outlier_weight": 0},
+            {"uniformity_weight": 0},
+            {"drift_weight": 0},
+        ],
+    ),
+}

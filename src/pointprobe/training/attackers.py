@@ -1,0 +1,102 @@
+"""Networks that learn to attack a victim in one pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from .. import geometry
+from ..data import Dataset
+from ..data.classes import number_of
+from ..models import load_model
+from ..models.borrowing import frozen
+from .optimiser import adam, optimisers
+from .recipe import Recipe, Share, Step, Turn, labelled, subset
+
+# LG-GAN's weights belong to a distance that is summed over a batch of this size.
+_PAPER_BATCH = 8
+
+
+@dataclass(frozen=True)
+class LGGANRecipe(Recipe):
+    """A least-squares GAN, with a target drawn from the wrong classes for each cloud."""
+
+    metric = "chamfer"
+    needs_victim = True
+
+    learning_rate: PositiveFloat = 1e-3
+    critic_rate: PositiveFloat = 1e-5
+    turned_share: Share = 0
+    weight_decay: NonNegativeFloat = 0.0
+    batch_size: PositiveInt = _PAPER_BATCH
+    adversarial_weight: NonNegativeFloat = 100.0
+
+    def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
+        share = self.critic_rate / self.learning_rate
+        critic = adam(model.critic, share=share, betas=(0.5, 0.999))
+        return [critic, *optimisers(model.generator, self.weight_decay, None)]
+
+    def turns(self, model: Any, batch: Dataset, step: Step) -> Iterator[Turn]:
+        points, labels = labelled(batch)
+        points, targets = subset(points, step.size), _wrong_classes(labels, model.classes)
+        made = model.perturb(points, targets)
+        distance = _PAPER_BATCH / 2 * (made - points).square().sum(dim=(1, 2)).mean()
+        missed = F.cross_entropy(step.opponent.logits(made, points, batch.frame), targets)
+        with frozen(model.critic):
+            unreal = (model.critic(made) - 1).square().mean()
+            yield Turn(distance + self.adversarial_weight * missed + unreal, slice(1, None))
+        of_real, of_made = model.critic(torch.cat([points, made.detach()])).chunk(2)
+        yield Turn(((of_real - 1).square() + of_made.square()).mean() / 2, slice(1))
+
+    def score(self, model: Any, points: Tensor, batch: Dataset) -> Tensor:
+        targets = (labelled(batch)[1].to(points.device) + 1) % model.classes
+        return geometry.chamfer(model.perturb(points, targets), points)
+
+
+def _wrong_classes(labels: Tensor, classes: int) -> Tensor:
+    return (labels + torch.randint(1, classes, labels.shape).to(labels)) % classes
+
+
+@dataclass(frozen=True)
+class LearnedAERecipe(Recipe):
+    """The bundled auto-encoder, trained on with the relativistic loss of Naseer et al. (2019)."""
+
+    metric = "chamfer"
+    needs_victim = True
+
+    learning_rate: PositiveFloat = 1e-4
+    turned_share: Share = 0
+    chamfer_weight: NonNegativeFloat = 300.0
+    # The one class to aim at, by name or number.
+    target: str | int | None = None
+
+    def prepare(self, model: Any) -> None:
+        model.load_state_dict(load_model("autoencoder").state_dict())
+
+    def points(self, available: int, progress: float) -> int:
+        return available
+
+    def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
+        return [adam(model, betas=(0.9, 0.999))]
+
+    def loss(self, model: Any, batch: Dataset, step: Step) -> Tensor:
+        points, labels = labelled(batch)
+        made = model(points)
+        with torch.no_grad():
+            before = step.opponent.logits(points, points, batch.frame)
+        change = step.opponent.logits(made, points, batch.frame) - before
+        if self.target is None:
+            loss = -F.cross_entropy(change, labels)
+        else:
+            targets = torch.full_like(
+                labels, number_of(self.target, step.opponent.class_names, "the victim")
+            )
+            loss = F.cross_entropy(change, targets) + F.cross_entropy(-change, labels)
+        return loss + self.chamfer_weight * geometry.chamfer(made, points).mean()
+
+    def score(self, model: Any, points: Tensor, batch: Dataset) -> Tensor:
+        return geometry.chamfer(model(points), points)

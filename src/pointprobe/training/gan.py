@@ -1,0 +1,196 @@
+"""Generators that learn the shapes: AdvGCGAN's first stage, r-GAN and l-GAN."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from .. import geometry
+from ..data import Dataset
+from ..models import load_model
+from ..models.borrowing import frozen
+from ..models.critics import Critic
+from ..models.gan import GAN
+from ..models.priors import LatentGAN
+from .optimiser import adam, optimisers
+from .recipe import Diverged, Recipe, Share, Step, Turn, labelled, stacked, subset
+from .shape_losses import mismatch, outlier_and_uniformity
+
+# The price of a nat of information in a warm-up code, in units of `mismatch`.
+_CODE_COST = 3e-4
+# The gradient penalty and the neighbour losses are dear and vary little: one cloud in this many.
+_SPOT_CHECK = 4
+# Samples this many times as large as the real clouds do not come back.
+_BLOWN_UP = 5
+_PICTURED_CLASSES = 10
+
+
+def _equally_dense(real: Tensor, fake: Tensor) -> list[Tensor]:
+    """Or the number of points would tell the two apart."""
+    size = min(real.shape[1], fake.shape[1])
+    return [x if x.shape[1] == size else subset(x, size) for x in (real, fake)]
+
+
+def gradient_penalty(critic: Critic, real: Tensor, fake: Tensor) -> Tensor:
+    """WGAN-GP's, at a random place between each real sample and a fake one."""
+    real, fake = real[::_SPOT_CHECK], fake[::_SPOT_CHECK]
+    share = torch.rand(len(real), *[1] * (real.ndim - 1)).to(real)
+    gradient = critic.gradient(torch.lerp(real, fake, share))
+    return (torch.linalg.vector_norm(gradient.flatten(1), dim=1) - 1).square().mean()
+
+
+@dataclass(frozen=True)
+class GANRecipe(Recipe):
+    """WGAN-GP with an auxiliary classifier.
+
+    In the first ``warm_up`` of the epochs, the pair is trained as a variational auto-encoder
+    instead, which finds the shapes in a small part of the time.
+    """
+
+    metric = "mmd-chamfer"
+    drops_unseen_classes = True
+
+    learning_rate: PositiveFloat = 1e-4
+    critic_rate: PositiveFloat = 4e-4
+    critic_steps: PositiveInt = 2
+    turned_share: Share = 0
+    warm_up: Share = 0.8
+    warm_up_rate: PositiveFloat = 3e-3
+    penalty_weight: NonNegativeFloat = 10.0
+    auxiliary_weight: NonNegativeFloat = 0.1
+    outlier_weight: NonNegativeFloat = 1.0
+    uniformity_weight: NonNegativeFloat = 1.0
+
+    def continued(self) -> Recipe:
+        return replace(self, warm_up=0)
+
+    def points(self, available: int, progress: float) -> int:
+        return available
+
+    def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
+        share = self.critic_rate / self.learning_rate
+        pair = [adam(model.generator), adam(model.critic, model.auxiliary, share=share)]
+        return pair + (optimisers(model, 0.02, None) if self.warm_up else [])
+
+    @property
+    def _warm_share(self) -> float:
+        """In whole epochs."""
+        return round(self.warm_up * self.epochs) / self.epochs
+
+    def rate(self, progress: float) -> float:
+        share = self._warm_share
+        if progress < share:
+            return self.warm_up_rate / self.learning_rate * super().rate(progress / share)
+        return super().rate((progress - share) / (1 - share))
+
+    def turns(self, model: Any, batch: Dataset, step: Step) -> Iterator[Turn]:
+        real, labels = labelled(batch)
+        if step.progress < self._warm_share:
+            yield Turn(self._variational_loss(model, real, labels), slice(2, None))
+            return
+        for _ in range(self.critic_steps):
+            with torch.no_grad():
+                fake = model.draw(labels)
+            yield Turn(self._critic_loss(model, real, fake, labels), slice(1, 2))
+        with frozen(model.critic), frozen(model.auxiliary):
+            yield Turn(self.generator_loss(model, batch, step), slice(1))
+
+    def _variational_loss(self, model: Any, real: Tensor, labels: Tensor) -> Tensor:
+        features = model.critic.features(subset(real, real.shape[1] // 2))
+        mean, log_variance = model.encode(features)
+        made = model.generator(mean + (log_variance / 2).exp() * torch.randn_like(mean), labels)
+        nats = (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=1) / 2
+        naming = F.cross_entropy(model.classify(features), labels, label_smoothing=0.05)
+        return (mismatch(made, real) + _CODE_COST * nats).mean() + 0.02 * naming
+
+    @torch.no_grad()
+    def after_epoch(self, model: Any, data: Dataset, step: Step) -> None:
+        if step.progress < self._warm_share:
+            real, labels = labelled(data)
+            device, parts = model.noise.means.device, subset(real, real.shape[1] // 2).split(64)
+            codes = [model.encode(model.critic.features(part.to(device)))[0] for part in parts]
+            model.noise.fit(torch.cat(codes), labels.to(device))
+
+    def _critic_loss(self, model: GAN, real: Tensor, fake: Tensor, labels: Tensor) -> Tensor:
+        real, fake = _equally_dense(real, fake)
+        features = model.critic.features(torch.cat([real, fake]))
+        of_real, of_fake = model.critic.score(features).chunk(2)
+        # Of real clouds alone: trained on fakes, it would learn to accept whatever they became.
+        naming = F.cross_entropy(model.classify(features[: len(real)]), labels)
+        penalty = gradient_penalty(model.critic, real, fake)
+        loss = (of_fake - of_real).mean() + 1e-3 * of_real.square().mean()
+        return loss + self.auxiliary_weight * naming + self.penalty_weight * penalty
+
+    def generator_loss(self, model: GAN, batch: Dataset, step: Step) -> Tensor:
+        real, labels = labelled(batch)
+        return self.realism_loss(model, model.draw(labels), real, labels)
+
+    def realism_loss(self, model: GAN, fake: Tensor, real: Tensor, labels: Tensor) -> Tensor:
+        if not fake.abs().max() < _BLOWN_UP * real.abs().max():
+            raise Diverged("the samples have blown up")
+        features = model.critic.features(fake)
+        outlying, uneven = outlier_and_uniformity(fake[::_SPOT_CHECK])
+        return (
+            self.auxiliary_weight * F.cross_entropy(model.classify(features), labels)
+            - model.critic.score(features).mean()
+            + self.outlier_weight * outlying.mean()
+            + self.uniformity_weight * uneven.mean()
+        )
+
+    def samples(self, model: Any, opponent: Any) -> dict[int, Tensor]:
+        classes = range(min(model.classes, _PICTURED_CLASSES))
+        return {label: model.sample(torch.full((6,), label)) for label in classes}
+
+    def score(self, model: Any, points: Tensor, batch: Dataset) -> Tensor:
+        """The Chamfer distance from each cloud to the nearest of 32 samples of its class."""
+        assert batch.labels is not None
+        least = points.new_empty(len(points))
+        for label in batch.labels.unique():
+            own, samples = (
+                (batch.labels == label).to(points.device),
+                model.sample(label.expand(32)).to(points),
+            )
+            least[own] = geometry.chamfer_matrix(points[own], samples).amin(dim=1)
+        return least
+
+
+@dataclass(frozen=True)
+class PriorRecipe(Recipe):
+    """Plain WGAN-GP, for r-GAN and l-GAN."""
+
+    needs_labels = False
+    metric = "critic score"
+
+    learning_rate: PositiveFloat = 1e-4
+    batch_size: PositiveInt = 50
+    critic_steps: PositiveInt = 5
+    turned_share: Share = 0
+    penalty_weight: NonNegativeFloat = 10.0
+
+    def prepare(self, model: Any) -> None:
+        if isinstance(model, LatentGAN):
+            model.autoencoder.load_state_dict(load_model("autoencoder").state_dict())
+
+    def points(self, available: int, progress: float) -> int:
+        return available
+
+    def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
+        return [adam(part, betas=(0.5, 0.999)) for part in (model.generator, model.critic)]
+
+    def turns(self, model: Any, batch: Dataset, step: Step) -> Iterator[Turn]:
+        with torch.no_grad():
+            real = model.sample_of(stacked(batch))
+            pair = _equally_dense(real, model.draw(real))
+        of_real, of_fake = model.critic(torch.cat(pair)).chunk(2)
+        penalty = self.penalty_weight * gradient_penalty(model.critic, *pair)
+        yield Turn((of_fake - of_real).mean() + penalty, slice(1, 2))
+        if step.number % self.critic_steps == 0:
+            with frozen(model.critic):
+                yield Turn(-model.critic(model.draw(real)).mean(), slice(1))
+
+    def score(self, model: Any, points: Tensor, batch: Dataset) -> Tensor:
+        return model(points)[:, 0]
