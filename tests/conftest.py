@@ -36,6 +36,30 @@ def shapes():
     return pp.load_data("shapes", limit=10, points=256)
 
 
+@pytest.fixture(scope="session")
+def learned(tmp_path_factory):
+    """The settings that a learned attack needs, with weights trained briefly on PointNet."""
+    folder = tmp_path_factory.mktemp("learned")
+    recipes = {
+        "lg-gan": ("lg-gan", 6, {"learning_rate": 3e-3, "adversarial_weight": 1000}),
+        "learned-ae": ("learned-ae", 4, {"learning_rate": 3e-4, "batch_size": 8}),
+        "gan-prior": ("r-gan", 1, {}),
+    }
+
+    def settings(name):
+        if name not in recipes:
+            return {}
+        (architecture, epochs, changes), path = recipes[name], folder / f"{name}.safetensors"
+        if not path.exists():
+            data = pp.load_data("shapes", "train", 40, points=192)
+            victim = None if name == "gan-prior" else "pointnet"
+            changes = changes | {"sparse_until": (0, 0)}
+            pp.train(architecture, data, path, victim=victim, epochs=epochs, settings=changes)
+        return {"weights": path}
+
+    return settings
+
+
 @pytest.fixture
 def command(capsys):
     """Runs the command line in this process; gives its exit status, output and errors."""

@@ -7,6 +7,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import pointprobe as pp
+from pointprobe.training.recipes import RECIPES
 
 CUDA = torch.device("cuda")
 
@@ -89,11 +90,17 @@ def evaluate(model="pointnet", **settings):
     return pp.evaluate(model, data, check=False, **settings)
 
 
+@pytest.fixture
+def weights(name, learned):
+    return learned(name)
+
+
 @pytest.mark.parametrize("name", pp.attacks.ATTACKS)
-def test_every_attack_runs_there_by_default(name, gpu):
+def test_every_attack_runs_there_by_default(name, weights, gpu):
     kind = pp.attacks.ATTACKS[name]
     short = {"steps": 2, "rounds": 1, "samples": 1, "draws": 2, "candidates": 2, "points": 2}
     attack = kind(**{key: value for key, value in short.items() if key in kind.model_fields})
+    attack = attack.changed(**weights)
     budgets = attack.budgets_among([pp.L2(1), pp.Linf(0.1), pp.Points(2)])
     assert len(evaluate(attacks=[attack], budgets=budgets).summary) == len(budgets)
     assert gpu.far_products
@@ -108,4 +115,22 @@ def test_every_defence_and_network_runs_there_beside_a_model_that_does_not(gpu):
     settings = {"attacks": ["fgsm"], "defenses": list(pp.defenses.DEFENSES), "target": "random"}
     assert len(evaluate(transfer=transfer[2:], **settings).summary) == 2 + 3 * 6
     assert len(evaluate(transfer=transfer[:2], attacks=["noise"]).summary) == 3
+    assert gpu.far_products
+
+
+@pytest.mark.parametrize("name", sorted(RECIPES.keys() - {"advgcgan-paper", "pointnet2-msg"}))
+def test_training_runs_there(name, gpu, tmp_path):
+    data = pp.load_data("shapes", "train", 4, points=40, classes=["chair", "table"])
+    settings = {"victim": "pointnet"} if RECIPES[name].needs_victim else {}
+    settings |= {"settings": {"warm_up": 0.5}} if name == "advgcgan" else {}
+    settings |= {"adversarial": "online"} if name == "pointnet" else {}
+    pp.train(name, data, tmp_path / "a.safetensors", validation=data, epochs=2, **settings)
+    assert gpu.far_products
+
+
+def test_generation_runs_there(gpu, tmp_path, monkeypatch):
+    monkeypatch.setattr("pointprobe.training.adversarial_gan.EPOCH_STEPS", 1)
+    data = pp.load_data("shapes", limit=2, points=40, classes=["chair"])
+    settings = {"samples": 2, "settings": {"epochs": 1, "batch_size": 2}, "transfer": ["pointnet"]}
+    assert len(pp.generate("pointnet", data, "chair", tmp_path, **settings).quality) == 3
     assert gpu.far_products

@@ -9,22 +9,29 @@ import pytest
 import torch
 
 import pointprobe as pp
-from pointprobe.attacks import ATTACKS, Attack
+from pointprobe.attacks import ATTACKS, Attack, standard
 
 BUDGETS = [pp.Linf(0.03), pp.L2(0.3), pp.PointL2(0.04), pp.Points(12)]
 SHORT = {"steps": 6, "rounds": 2, "samples": 6, "draws": 6, "candidates": 8, "points": 16}
+SHORT |= {"finishing_steps": 3}
+
+
+def fewer(attack, most):
+    return {
+        k: min(v, getattr(attack, k)) for k, v in most.items() if k in type(attack).model_fields
+    }
 
 
 def shortened(name, **most):
-    kind = ATTACKS[name]
-    return kind(
-        **{k: min(v, getattr(kind(), k)) for k, v in most.items() if k in kind.model_fields}
-    )
+    return ATTACKS[name](**fewer(ATTACKS[name](), most))
 
 
 @pytest.fixture(params=ATTACKS)
-def attack(request):
-    return shortened(request.param, **SHORT)
+def attack(request, learned, monkeypatch):
+    short = [(a.changed(**fewer(a, SHORT)), rank) for a, rank in standard.stages(pp.L2(1), 0.2)]
+    adding = [(a.changed(**fewer(a, SHORT)), 0) for a, _ in standard.stages(pp.Points(1), 0.2)]
+    monkeypatch.setattr(standard, "stages", lambda b, _: adding if b.name == "points" else short)
+    return shortened(request.param, **SHORT).changed(**learned(request.param))
 
 
 def suited(attack, *budgets):
@@ -62,9 +69,10 @@ def test_the_budget_holds_and_the_verdict_survives_saving(attack, pointnet, shap
 
 
 @pytest.mark.parametrize("name", [name for name in ATTACKS if name != "noise"])
-def test_it_beats_its_random_control_on_a_trained_model(name, pointnet):
+def test_it_beats_its_random_control_on_a_trained_model(name, pointnet, learned):
     data = pp.load_data("shapes", limit=10, points=192)
     attack = shortened(name, steps=150 if name == "tsai" else 40, rounds=3, samples=5, points=192)
+    attack = attack.changed(**learned(name))
     budget = suited(attack, pp.Linf(0.1)) if name != "si-adv-query" else pp.Linf(0.3)
     budget = pp.Points(60) if isinstance(budget, pp.Points) else budget
     row = pp.evaluate(pointnet, data, attacks=[attack], budgets=[budget]).summary.iloc[0]

@@ -15,7 +15,11 @@ from pointprobe.models import ARCHITECTURES
 from pointprobe.models.weights import build
 
 
-@pytest.fixture(params=ARCHITECTURES)
+# These have no textbook form; tests/generative checks their parts, and the paper's large pair.
+GENERATIVE = {"advgcgan": (2, 7), "lg-gan": (2, 1), "r-gan": (2, 1), "l-gan": (2, 1)}
+
+
+@pytest.fixture(params=[n for n in ARCHITECTURES if n not in ("advgcgan-paper", "learned-ae")])
 def name(request):
     return request.param
 
@@ -51,7 +55,9 @@ def error(found, expected):
 
 def test_matches_the_textbook_form(name, network):
     points, exact = clouds(1, 520), copy.deepcopy(network).double()
-    expected = with_gradient(Textbook(name, exact), points.double())
+    expected = with_gradient(
+        exact if name in GENERATIVE else Textbook(name, exact), points.double()
+    )
     plain, tuned = with_gradient(exact, points.double()), with_gradient(network, points)
     assert max(map(error, plain, expected)) < 1e-9
     assert error(tuned[0], expected[0]) < 1e-3
@@ -89,7 +95,7 @@ def test_training_gradients_match_the_plain_definitions(network):
         torch.manual_seed(1)
         trained = copy.deepcopy(network).train().requires_grad_()
         trained(clouds(12, 96)).sin().sum().backward()
-        return torch.cat([weight.grad.flatten() for weight in trained.parameters()])
+        return torch.cat([w.grad.flatten() for w in trained.parameters() if w.grad is not None])
 
     tuned = gradients()
     with geometry.plain_definitions():
@@ -99,7 +105,8 @@ def test_training_gradients_match_the_plain_definitions(network):
 def test_edited_weights_take_effect(network):
     points = clouds(2, 64)
     before = network(points)
-    next(network.parameters()).data.mul_(2)  # Leaves the version counter as it was.
+    for weight in network.parameters():
+        weight.data.mul_(1.1)  # Leaves the version counter as it was.
     assert not torch.equal(network(points), before)
     assert torch.equal(network(points), pickle.loads(pickle.dumps(network))(points))
 
@@ -120,7 +127,7 @@ def test_runs_without_reading_values(name):
         "autoencoder-defense": (2, 1024, 3),
         "pu-net": (2, 80, 3),
     }
-    assert result.shape == shapes.get(name, (2, 7))
+    assert result.shape == (shapes | GENERATIVE).get(name, (2, 7))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,35 @@ def test_every_architecture_has_a_recipe():
     assert RECIPES.keys() == ARCHITECTURES.keys()
 
 
-@pytest.mark.parametrize("architecture", RECIPES)
+@pytest.mark.parametrize("architecture", ["r-gan", "l-gan"])
+def test_a_priors_critic_learns_to_prefer_real_clouds(architecture, data, tmp_path):
+    settings = {"batch_size": 8, "learning_rate": 1e-3, "critic_steps": 100}
+    gan = pp.train(architecture, data, tmp_path / "a.safetensors", epochs=5, settings=settings)
+    real = gan.sample_of(data.points)
+    assert gan.critic(real).mean() > gan.critic(gan.draw(real)).mean() + 0.1
+    if architecture == "l-gan":
+        torch.testing.assert_close(real, pp.load_model("autoencoder").encode(data.points))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings", "message"),
+    [
+        ("lg-gan", {}, "needs a --victim"),
+        ("pointnet", {"victim": "dgcnn"}, "takes no --victim"),
+        ("learned-ae", {"victim": "autoencoder"}, "not a classifier"),
+        ("advgcgan", {"adversarial": "online"}, "only a classifier"),
+        ("pointnet", {"settings": {"batch_size": 0}}, "batch_size=0"),
+    ],
+)
+def test_a_recipe_refuses_what_it_cannot_use(architecture, settings, message, data, tmp_path):
+    with pytest.raises(pp.InputError, match=message):
+        pp.train(architecture, data, tmp_path / "a.safetensors", **settings)
+
+
+# The adversarial recipes have no loss that falls: they are tested above, and through their attacks.
+@pytest.mark.parametrize(
+    "architecture", [n for n in RECIPES if "gan" not in n and n != "learned-ae"]
+)
 def test_training_lowers_the_loss_and_writes_a_card(architecture, data, tmp_path):
     lines, path = [], tmp_path / "net.safetensors"
     # These two start near a good answer, so their loss falls slowly.

@@ -16,8 +16,10 @@ from .knn import KNN
 from .learned import GANPrior, LearnedAE, LGGANAttack
 from .losses import View
 from .noise import Noise
+from .plus import AdvPCPlus
 from .query import SIAdvQuery
 from .registry import ATTACKS
+from .standard import Standard
 from .steepest import FGSM, IFGM, MIFGM, PGD
 from .surface import PFAttack, SIAdv, Tsai
 from .transformed import OPS, SSAttack
@@ -41,6 +43,7 @@ __all__ = [
     "Adv3D",
     "AdvPC",
     "AdvPCCode",
+    "AdvPCPlus",
     "Attach",
     "Attack",
     "Budget",
@@ -61,6 +64,7 @@ __all__ = [
     "SIAdvQuery",
     "SSAttack",
     "Saliency",
+    "Standard",
     "Task",
     "Tsai",
     "View",

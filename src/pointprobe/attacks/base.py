@@ -39,6 +39,13 @@ class Task:
     seed: int
     # Told how many (cloud, budget) pairs have just been finished.
     advance: Callable[[int], None]
+    start: Tensor | None = None  # [B, N, 3]: offsets for the loop to go on from.
+
+    def part(self, rows: Tensor) -> "Task":
+        """Some of the clouds, as a task that reports no progress."""
+        labels, targets = self.goal(rows)
+        points, indices = self.points[rows], self.indices[rows]
+        return Task(points, labels, targets, indices, self.victim, self.seed, lambda _: None)
 
     def logits(self, points: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """The model's logits [R, K] for ``points`` [R, M, 3], versions of the given rows."""
@@ -247,6 +254,8 @@ class Attack(Settings):
 def _printable(value: Any) -> Any:
     if isinstance(value, str | int | float | None):
         return value
+    if isinstance(value, tuple):
+        return "+".join(str(_printable(item)) for item in value)
     return type(value).__name__ if callable(value) else str(value)
 
 

@@ -32,6 +32,7 @@ class GradientAttack(Attack):
     update: Update = "adam"
     learning_rate: float = Field(default=0.01, gt=0)
     momentum: float = Field(default=0.0, ge=0)  # Of "steepest".
+    decay: bool = False  # Whether the steps shrink evenly to nothing over a round.
     # "latest" is the last successful iterate, and "last" the last one, whatever it achieves.
     keep: Keep = "smallest"
     # Whether an iterate that fools the classifier, but not on every view, counts as a failure.

@@ -139,8 +139,11 @@ class Loop:
         over = round_is_over(self.attack, searches, seen)
         ended = over & ~wants_another_round(self.attack, searches)
 
-        searches.offsets = searches.offsets - self.update(searches, gradient)
-        if self.attack.keep == "last":
+        move = self.update(searches, gradient)
+        if self.attack.decay:
+            move = move * (1 - searches.step / self.attack.steps)[:, None, None]
+        searches.offsets = searches.offsets - move
+        if self.attack.keep == "last" and over.any():
             inside = self._projected(searches, searches.offsets)
             searches.kept = self.task.points[searches.row] + inside
         searches.spent = searches.spent + 1
@@ -162,6 +165,8 @@ class Loop:
                 if budget and self.attack.random_start
                 else torch.from_numpy(random.normal(0, _START_NOISE, (size, 3)))
             )
+            if self.task.start is not None:
+                searches.offsets[index] = self.task.start[searches.row[index]]
             searches.mean[index] = searches.square[index] = 0
             searches.round_won[index], searches.record_step[index] = False, 0
             searches.record[index] = torch.inf

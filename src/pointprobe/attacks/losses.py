@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import geometry
+from ..models.victim import Victim
 
 # A lead below this share of the largest logit may not survive another batch's rounding.
 _SAFE_LEAD = 1e-5
@@ -29,6 +30,10 @@ class View(NamedTuple):
     judged: bool = True
     # Its own loss, from its logits, the labels, the targets and the first view's logits.
     loss: Callable[[Tensor, Tensor, Tensor | None, Tensor], Tensor] | None = None
+    # Whether the weight is that of its gradient scaled to length 1, and not that of its loss.
+    normalised: bool = False
+    # Another model to classify it.
+    victim: Victim | None = None
 
 
 def direct_view(weight: float) -> View:

@@ -58,7 +58,9 @@ class Objective:
         for view in self.views:
             if not (view.judged or points.requires_grad):
                 continue
-            logits = task.logits(view.transform(points, *[context] * view.in_context), rows)
+            victim = view.victim or task.victim
+            shown = view.transform(points, *[context] * view.in_context).to(victim.device)
+            logits = victim.logits(shown, task.indices[rows]).to(points.device)
             seen.append(logits.detach())
             goal = labels, targets if view.targeted else None
             if view.loss:
@@ -70,13 +72,15 @@ class Objective:
             if view.judged:
                 gaps.append(shortfall(seen[-1], *goal))
             if not is_hinged or losses[-1].any():  # A margin that is met has no gradient.
-                gradient += gradient_of(losses[-1], points)
+                own = gradient_of(losses[-1], points)
+                gradient += view.weight * _of_unit_length(own) if view.normalised else own
         score, gap = torch.stack(losses).detach().sum(dim=0), torch.stack(gaps)
         fools_all = (gap < 0).all(dim=0)
         rank = (fools_all if self.attack.needs_every_view else gap[0] < 0).long() + fools_all
 
         if points.requires_grad:
-            if not self.views[0].in_context:  # Other variables may rightly have none.
+            # Other variables than the points may rightly have none.
+            if not self.views[0].in_context or self.views[0].normalised:
                 needed = (gap[0] >= 0) & ((score > 0) | (not is_hinged)) & (searches.spent == 0)
                 task.check_gradient(gradient, rows, needed)
             extra = self.attack.regulariser(points)
@@ -89,6 +93,11 @@ class Objective:
                 gradient += gradient_of(self.relaxations[searches.failures] * extra, points)
             gradient = self.attack.steer(gradient, points.detach(), context)
         return rank, score, gap.clamp(min=0).sum(dim=0), gradient
+
+
+def _of_unit_length(gradient: Tensor) -> Tensor:
+    length = torch.linalg.vector_norm(gradient, dim=(1, 2), keepdim=True, dtype=torch.float64)
+    return (gradient / length.clamp(min=1e-300)).to(gradient)
 
 
 def _first_twins(searches: Searches, points: Tensor, sees_budget: bool) -> Tensor:

@@ -13,7 +13,9 @@ from .isometry import CTRI, TSI
 from .knn import KNN
 from .learned import GANPrior, LearnedAE, LGGANAttack
 from .noise import Noise
+from .plus import AdvPCPlus
 from .query import SIAdvQuery
+from .standard import Standard
 from .steepest import FGSM, IFGM, MIFGM, PGD
 from .surface import PFAttack, SIAdv, Tsai
 from .transformed import OPS, SSAttack
@@ -21,6 +23,8 @@ from .transformed import OPS, SSAttack
 ATTACKS: dict[str, type[Attack]] = {
     attack.name: attack
     for attack in (
+        Standard,
+        AdvPCPlus,
         AdvPC,
         AdvPCCode,
         Adv3D,

@@ -21,7 +21,7 @@ def evaluate(
         list[str] | None,
         Option(
             help="NAME or FILE.py:CLASS, then any ,SETTING=VALUE; repeats. "
-            "Default: 3d-adv,keep=strongest.",
+            "Default: the standard suite.",
             show_default=False,
         ),
     ] = None,

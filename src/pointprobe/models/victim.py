@@ -27,7 +27,7 @@ class Victim:
     """
 
     def __init__(self, adapter: Adapter, clean: Clouds, frame: Frame | None = None) -> None:
-        self.adapter, self.clean, self.device = adapter, clean, adapter.device
+        self.adapter, self.clean, self.frame, self.device = adapter, clean, frame, adapter.device
         # The position of its first cloud in the whole set.
         self.first = 0
         self._placement = _placement(adapter.interface.normalisation, clean, frame)

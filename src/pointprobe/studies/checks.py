@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import geometry
-from ..attacks import AdvPC, Attack
+from ..attacks import AdvPC, AdvPCPlus, Attack
 from ..data import Dataset
 from ..data.splits import balanced_sample
 from ..errors import InputError
@@ -19,6 +19,7 @@ from ..models.borrowing import frozen, seeded
 from ..models.network import Network
 from ..models.probing import describe_interface
 from ..models.victim import Victim
+from ..models.weights import weights_digest
 from .subjects import Subject
 
 _SAMPLE = 60
@@ -40,7 +41,16 @@ def check_set_up(
     for attack in users.values():
         text, is_poor = _check_autoencoder(attack, subjects[0], data)
         (doubts if is_poor else notes).append(text)
-    return notes, doubts
+    return notes, [*doubts, *_check_ensembles(subjects, attacks)]
+
+
+def _check_ensembles(subjects: Sequence[Subject], attacks: Sequence[Attack]) -> Iterator[str]:
+    for attack in (a for a in attacks if isinstance(a, AdvPCPlus) and a.ensemble):
+        seen = {weights_digest(other.model) or id(other.model) for other in attack.surrogates()}
+        for subject in subjects:
+            model = subject.victim.adapter.model
+            if (weights_digest(model) or id(model)) in seen:
+                yield f"{attack.label} attacks {subject.name} too, so its rows show no transfer."
 
 
 def check_model(subject: Subject, data: Dataset, *, stop: bool = True) -> list[str]:

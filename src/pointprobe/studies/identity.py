@@ -49,11 +49,13 @@ def attack_record(attack: Attack) -> dict[str, Any]:
     record = {"settings_sha256": digest(settings), "code_sha256": code_digest(attack)}
     if isinstance(attack, AdvPC) and attack.gamma:
         record["weights_sha256"] = weights_digest(attack.load_autoencoder())
-    for name, value in attack:  # Such as a surrogate.
-        if callable(value):
-            record[f"{name}_sha256"] = digest(weights_digest(value), code_digest(value))
-        elif isinstance(value, str | Path) and Path(value).suffix and Path(value).is_file():
-            record[f"{name}_sha256"] = hashlib.sha256(Path(value).read_bytes()).hexdigest()
+    for setting, given in attack:  # Such as a surrogate.
+        for place, value in enumerate(given if isinstance(given, tuple) else [given]):
+            name = f"{setting}{place or ''}_sha256"
+            if callable(value):
+                record[name] = digest(weights_digest(value), code_digest(value))
+            elif isinstance(value, str | Path) and Path(value).suffix and Path(value).is_file():
+                record[name] = hashlib.sha256(Path(value).read_bytes()).hexdigest()
     return record
 
 

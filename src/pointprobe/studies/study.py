@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt
 
-from ..attacks import Adv3D, Attack, Linf, Points
+from ..attacks import Attack, Linf, Points, Standard
 from ..attacks.budgets import parse_budget
 from ..attacks.registry import parse_attack
 from ..data import Dataset, load_data
@@ -20,7 +20,7 @@ from .grid import ADVERSARIAL_TRAINING, Grid
 from .retraining import Retraining
 from .subjects import distinct
 
-DEFAULT_ATTACK = Adv3D(keep="strongest")
+DEFAULT_ATTACK = Standard()
 DEFAULT_BUDGETS = [Linf(0.04), Points(100)]
 
 
@@ -167,11 +167,13 @@ def attacks_and_budgets(attacks: Any, budgets: Any) -> tuple[list[Attack], list[
     if len(set(labels)) < len(labels):
         raise InputError(f"the attack {max(labels, key=labels.count)} is given twice")
     limits: list[Any] = [parse_budget(b) if isinstance(b, str) else b for b in budgets]
-    limits = list(dict.fromkeys(limits)) or [
-        budget
-        for budget in DEFAULT_BUDGETS
-        if any(attack.needs_budget and attack.budgets_among([budget]) for attack in chosen)
-    ]
+    limits = list(dict.fromkeys(limits))
+    for attack in chosen if not limits else ():
+        if (
+            attack.needs_budget
+            and (first := attack.budgets_among(DEFAULT_BUDGETS)[0]) not in limits
+        ):
+            limits.append(first)
     for attack in chosen:
         attack.check(attack.budgets_among(limits) or limits)
     for budget in limits:

@@ -10,7 +10,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from ..attacks.losses import lead_loss
+from .. import geometry
+from ..attacks.losses import shortfall
 from ..data import Dataset
 from ..models.borrowing import frozen, seeded
 from ..models.gan import GAN
@@ -22,6 +23,8 @@ from .recipe import Share, Step, labelled
 
 # A class has few clouds, so an epoch is this many steps through them, with repeats.
 EPOCH_STEPS = 50
+# The logarithm of a factor on the adversarial weight: its name, how it moves, and its limit.
+_PRESSURE, _GAIN, _FASTEST, _MOST = "pressure", 0.3, 0.03, 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +39,18 @@ class Goal(Opponent):
 
 @dataclass(frozen=True)
 class SecondStage(GANRecipe):
-    epochs: PositiveInt = 6
+    epochs: PositiveInt = 12
     batch_size: PositiveInt = 16
-    learning_rate: PositiveFloat = 1e-4
+    learning_rate: PositiveFloat = 5e-4
     warm_up: Share = 0
-    adversarial_weight: NonNegativeFloat = 0.05
+    adversarial_weight: NonNegativeFloat = 1.0
+    # The share of samples that should fool the victim. The adversarial weight rises and falls to
+    # hold it, since no one weight suits every scale of logits. With 0 the weight is fixed.
+    aim: Share = 0.96
     # The lead, in logits, beyond which a sample needs no more pushing.
-    kappa: NonNegativeFloat = 1.0
+    kappa: NonNegativeFloat = 0.5
     # On the distance from what stage 1 made of the same noise. The paper has no such term.
-    drift_weight: NonNegativeFloat = 0.0
+    drift_weight: NonNegativeFloat = 1.0
 
     def generator_loss(self, model: GAN, batch: Dataset, step: Step) -> Tensor:
         goal: Goal = step.opponent
@@ -54,14 +60,25 @@ class SecondStage(GANRecipe):
         loss = self.realism_loss(model, fake, real, labels)
         with torch.no_grad():
             before = goal.first_stage.generator(noise, labels)
-        drift = torch.linalg.vector_norm((fake - before).flatten(1), dim=1)
+        drift = _drift(fake, before)
         targets = None if goal.target is None else torch.full_like(labels, goal.target)
         logits = goal.logits(fake, fake.detach(), batch.frame)
-        short = lead_loss(logits, torch.full_like(labels, goal.label), targets, self.kappa)
-        return loss + (self.adversarial_weight * short + self.drift_weight * drift).mean()
+        gaps = shortfall(logits, torch.full_like(labels, goal.label), targets)
+        pressure = model.get_buffer(_PRESSURE)
+        if self.aim:
+            lack = self.aim - (gaps < 0).float().mean()
+            pressure.add_((_GAIN * lack).clamp(max=_FASTEST)).clamp_(-_MOST, _MOST)
+        weight = self.adversarial_weight * pressure.exp()
+        return loss + (weight * (gaps + self.kappa).clamp(min=0) + self.drift_weight * drift).mean()
 
     def samples(self, model: Any, opponent: Any) -> dict[int, Tensor]:
         return {opponent.own_class: model.sample(torch.full((6,), opponent.own_class))}
+
+
+def _drift(fake: Tensor, before: Tensor) -> Tensor:
+    """On the scale of an L2 distance, with sliding along the surface the cheaper way to move."""
+    off_surface = (fake.shape[1] * geometry.chamfer(fake, before) + 1e-4).sqrt()
+    return off_surface + 0.2 * geometry.l2(fake, before)
 
 
 def second_stage(
@@ -78,8 +95,14 @@ def second_stage(
         np.random.default_rng(seed).permutation(len(real)), EPOCH_STEPS * recipe.batch_size
     )
     run = Run(gan, recipe, None, out.with_suffix(".checkpoint"), identity | asdict(recipe), goal)
+
+    def save(path: Path) -> None:
+        delattr(gan, _PRESSURE)
+        save_state(gan, path)
+
+    gan.register_buffer(_PRESSURE, gan.noise.means.new_zeros(()))  # So that checkpoints hold it.
     with seeded(seed), torch.enable_grad(), frozen(goal.adapter.model):
-        run.fit_or_keep(real.select(rows), None, progress, lambda path: save_state(gan, path))
-    save_state(gan, out)
+        run.fit_or_keep(real.select(rows), None, progress, save)
+    save(out)
     run.checkpoint.unlink()
     return gan.eval().requires_grad_(False)

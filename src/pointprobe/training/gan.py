@@ -54,11 +54,11 @@ class GANRecipe(Recipe):
     metric = "mmd-chamfer"
     drops_unseen_classes = True
 
-    learning_rate: PositiveFloat = 1e-4
+    learning_rate: PositiveFloat = 1e-5
     critic_rate: PositiveFloat = 4e-4
     critic_steps: PositiveInt = 2
     turned_share: Share = 0
-    warm_up: Share = 0.8
+    warm_up: Share = 0.92
     warm_up_rate: PositiveFloat = 3e-3
     penalty_weight: NonNegativeFloat = 10.0
     auxiliary_weight: NonNegativeFloat = 0.1

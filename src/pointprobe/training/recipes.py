@@ -118,9 +118,9 @@ RECIPES = {
     "pu-net": UpsamplingRecipe(
         epochs=6, learning_rate=2e-3, weight_decay=0.01, sparse_until=(0.5, 0.8)
     ),
-    "advgcgan": GANRecipe(epochs=200),
+    "advgcgan": GANRecipe(epochs=120),
     "advgcgan-paper": GANRecipe(
-        epochs=2000, batch_size=12, critic_rate=1e-4, critic_steps=5, warm_up=0
+        epochs=2000, batch_size=12, learning_rate=1e-4, critic_rate=1e-4, critic_steps=5, warm_up=0
     ),
     "lg-gan": LGGANRecipe(epochs=10),
     "learned-ae": LearnedAERecipe(epochs=13),

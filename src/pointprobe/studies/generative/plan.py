@@ -60,8 +60,8 @@ PAPER_PLANS = {
         transfer=["dgcnn"],
         variants=[
             {},
-            {"adversarial_weight": 0.01},
-            {"adversarial_weight": 2},
+            {"aim": 0, "adversarial_weight": 0.05},
+            {"aim": 0, "adversarial_weight": 20},
             {"outlier_weight": 0},
             {"uniformity_weight": 0},
             {"drift_weight": 0},

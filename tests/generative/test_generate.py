@@ -1,0 +1,171 @@
+import json
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import pointprobe as pp
+from pointprobe.studies.generative.plan import PAPER_PLANS
+from pointprobe.studies.generative.results import Made
+from pointprobe.training import adversarial_gan
+
+BRIEF = {"epochs": 1, "batch_size": 2, "critic_steps": 1}
+
+
+@pytest.fixture
+def short_epochs(monkeypatch):
+    monkeypatch.setattr(adversarial_gan, "EPOCH_STEPS", 2)
+
+
+class Blob(nn.Module):
+    noise_size = 4
+
+    def __init__(self):
+        super().__init__()
+        self.shapes, self.vary = nn.Embedding(2, 32 * 3), nn.Linear(4, 32 * 3)
+        self.shapes.weight.data *= 0.2
+
+    def forward(self, noise, labels):
+        return (self.shapes(labels) + 0.02 * self.vary(noise)).view(-1, 32, 3)
+
+
+class Height(nn.Linear):
+    """Says "tall" for a cloud that reaches above 0.5."""
+
+    def __init__(self):
+        super().__init__(1, 2)
+        self.weight.data, self.bias.data = torch.tensor([[0.0], [20]]), torch.tensor([10.0, 0])
+
+    def forward(self, points):
+        return super().forward(points[..., 2].amax(dim=1, keepdim=True))
+
+
+@pytest.fixture(scope="module")
+def boxes():
+    labels, random = torch.arange(64) % 2, torch.Generator().manual_seed(0)
+    sides = torch.tensor([[0.7, 0.7, 0.4], [0.1, 0.1, 0.9]])[labels, None]
+    points = sides * (2 * torch.rand(64, 32, 3, generator=random) - 1)
+    return pp.Dataset(points, labels, class_names=("flat", "tall"))
+
+
+@pytest.fixture(scope="module")
+def own_gan(boxes, tmp_path_factory):
+    torch.manual_seed(0)
+    path = tmp_path_factory.mktemp("gan") / "own.safetensors"
+    gan = pp.train(pp.GAN(2, Blob()), boxes, path, epochs=20, settings={"batch_size": 8})
+    assert len(list(path.with_suffix(".samples").glob("*.png"))) == 10
+    return gan
+
+
+@pytest.mark.parametrize("target", [None, "tall"])
+def test_both_stages_take_any_generator_and_victim(target, own_gan, boxes, tmp_path):
+    model, before = Height(), own_gan.sample(torch.tensor([0]))
+    settings = {"epochs": 1, "batch_size": 4, "learning_rate": 0.01, "adversarial_weight": 1}
+    report = pp.generate(
+        model, boxes, "flat", tmp_path, generator=own_gan, target=target, settings=settings
+    )
+    *_, control, attack = report.summary.to_dict("records")
+    assert control["method"] == "stage 1"
+    assert control["fooled"] < 0.2 and control["auxiliary_agrees"] == 1
+    assert attack["success"] > 0.9
+    saved = pp.load_data(next(tmp_path.glob("clouds/03_*")), normalise=False)
+    assert (model(saved.points).argmax(dim=1) == 1).sum() == attack["fooled_count"]
+    assert model.weight.requires_grad and model.weight.grad is None
+    assert torch.equal(own_gan.sample(torch.tensor([0])), before)
+
+
+def test_a_sample_that_has_lost_its_class_is_no_success(own_gan, boxes, tmp_path, monkeypatch):
+    class Swapped(Blob):
+        def forward(self, noise, labels):
+            return own_gan.generator(own_gan.noise(1 - labels), 1 - labels)
+
+    def cheat(*_):
+        return pp.GAN(2, Swapped())
+
+    monkeypatch.setattr("pointprobe.studies.generative.workshop.second_stage", cheat)
+    report = pp.generate(Height(), boxes, "flat", tmp_path, generator=own_gan, samples=10)
+    assert report.summary.iloc[-1][["fooled", "success"]].tolist() == [1, 0]
+
+
+def test_divergence_stops_training_and_keeps_the_last_good_weights(boxes, tmp_path):
+    class Unstable(Blob):
+        calls = 0
+
+        def forward(self, noise, labels):
+            self.calls += torch.is_grad_enabled()
+            return super().forward(noise, labels) * (100 if self.calls > 4 else 1)
+
+    with pytest.raises(pp.InputError, match=r"epoch 3: the samples have blown up.*a.epoch-2.safe"):
+        settings = {"warm_up": 0}
+        pp.train(
+            pp.GAN(2, Unstable()), boxes, tmp_path / "a.safetensors", settings=settings, epochs=5
+        )
+    assert (tmp_path / "a.epoch-2.safetensors").exists() and (tmp_path / "a.checkpoint").exists()
+    assert not (tmp_path / "a.safetensors").exists()
+
+
+def test_the_command_writes_resumes_and_refuses_another_run(command, short_epochs, tmp_path):
+    data, out = tmp_path / "chairs.npz", tmp_path / "run"
+    pp.save_set(pp.load_data("shapes", limit=6, classes=["chair"]), data)
+    given = ["generate", "--class", "Chair", "--data", data, "--samples", 4, "--out", out]
+    given += [part for name, value in BRIEF.items() for part in ("--set", f"{name}={value}")]
+    status, printed, _ = command(*given, "--defense", "sor")
+    assert status == 0 and "witness pointnet2-msg" in printed and "no test split" in printed
+    assert "data:image/png" in (out / "report.html").read_text("utf-8")
+    summary, stamps = pd.read_csv(out / "summary.csv"), [p.stat() for p in out.glob("clouds/*")]
+    assert set(summary["defense"]) == {"none", "sor"}
+
+    next(out.glob("jobs/03*")).unlink()
+    assert "has not finished" in command("report", out)[2]
+    assert command(*given, "--defense", "sor")[0] == command("report", out)[0] == 0
+    assert [p.stat().st_mtime for p in out.glob("clouds/*")] == [s.st_mtime for s in stamps]
+    pd.testing.assert_frame_equal(pp.load_run(out).summary, summary)
+    assert "holds a run with other settings" in command(*given)[2]
+    assert "is not a run" in command("evaluate", "--out", out)[2]
+
+    manifest = json.loads((out / "generation.json").read_text("utf-8"))
+    (out / "generation.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    assert "newer pointprobe" in command("report", out)[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--class chair", "give --data"),
+        ("--class lamp --data shapes", "unknown class of the generator 'lamp'"),
+        ("--class chair --data shapes --target chair", "the target is the class itself"),
+        ("--class chair --data shapes --target charr", "did you mean 'chair'"),
+        ("--class chair --data shapes --generator dgcnn", "must be a first stage"),
+        ("--class chair --data shapes --set kapa=1", "did you mean 'kappa'"),
+        ("--class chair --data shapes --set outlier_weight=-1", "greater than or equal to 0"),
+        ("--class chair --data shapes --samples 0", "samples"),
+    ],
+)
+def test_bad_input_leaves_nothing(options, message, command, tmp_path):
+    status, _, error = command("generate", *options.split(), "--out", tmp_path / "run")
+    assert status and message in error and len(error.splitlines()) == 1
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_papers_experiment_runs(command, short_epochs, monkeypatch, tmp_path):
+    baselines = {"ifgm": "l2=1.8", "cw,steps=3,rounds=1": None, "lg-gan": None}
+    brief = PAPER_PLANS["advgcgan"].changed(variants=[BRIEF], baselines=baselines, lg_gan_epochs=1)
+    monkeypatch.setitem(PAPER_PLANS, "advgcgan", brief)
+    options = ["--data", "shapes", "--limit", 2, "--training-limit", 6, "--model", "pointnet"]
+    assert command("reproduce", "advgcgan", *options, "--out", tmp_path)[0] == 0
+    report = pp.load_run(tmp_path)
+    assert len(report.sets) == 2 * (2 + 1 + 3)
+    assert report.sets[Made("lg-gan", "airplane", "pointnet")].clean.shape == (2, 1024, 3)
+    assert {path.stem for path in tmp_path.glob("tables/*.tex")} >= {"defenses", "transfer"}
+    for variant in PAPER_PLANS["advgcgan-weights"].variants[1:]:
+        assert adversarial_gan.SecondStage().changed(variant) != adversarial_gan.SecondStage()
+
+
+@pytest.mark.parametrize("model", ["pointnet", "pointnet2-ssg", "dgcnn"])
+def test_classifiers_recognise_the_bundled_first_stage(model):
+    gan, classifier = pp.load_model("advgcgan"), pp.load_model(model)
+    labels = torch.arange(40) % 10
+    found = classifier(gan.sample(labels)).argmax(dim=1).tolist()
+    names = [classifier.card.class_names[number] for number in found]
+    assert sum(map(str.__eq__, names, gan.card.class_names * 4)) >= 32
