@@ -41,7 +41,11 @@ def learned(tmp_path_factory):
     """The settings that a learned attack needs, with weights trained briefly on PointNet."""
     folder = tmp_path_factory.mktemp("learned")
     recipes = {
-        "lg-gan": ("lg-gan", 6, {"learning_rate": 3e-3, "adversarial_weight": 1000}),
+        "lg-gan": (
+            "lg-gan",
+            6,
+            {"targets": "vase+table", "batch_size": 4, "adversarial_weight": 2000},
+        ),
         "learned-ae": ("learned-ae", 4, {"learning_rate": 3e-4, "batch_size": 8}),
         "gan-prior": ("r-gan", 1, {}),
     }

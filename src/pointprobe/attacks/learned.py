@@ -58,8 +58,10 @@ class LGGANAttack(LearnedAttack):
         if network.classes != (classes := task.victim.classes()):
             raise InputError(f"{self.weights} is for {network.classes} classes, not {classes}")
         if targets is None:
-            shifts = [task.random(row).integers(1, classes) for row in range(len(task.points))]
-            targets = (task.labels + task.labels.new_tensor(shifts)) % classes
+            draws = np.stack([task.random(row).random(classes) for row in range(len(task.points))])
+            targets = network.wrong_classes(task.labels, torch.from_numpy(draws))
+        elif not network.aims[targets].all():
+            raise InputError(f"{self.weights} was not trained for these targets")
         pairs = list(zip(task.points.split(1), targets.split(1), strict=True))
         return geometry.parallel_map(lambda pair: network.perturb(*pair)[0], pairs)
 

@@ -13,6 +13,7 @@ from .budgets import Ball, Budget, Points
 from .dropping import Detach, Saliency
 from .gradient import GradientAttack
 from .plus import AdvPCPlus
+from .transformed import SSAttack
 
 # In logits. Behind a random defence a bare success would not hold for the verdict's own draw.
 _LEAD, _DEFENDED_LEAD = 0.2, 30.0
@@ -42,6 +43,11 @@ def stages(budget: Budget, lead: float) -> list[tuple[Attack, int]]:
         (_descent(100, 0.15, 0.8, kappa=lead), 0),
         (AdvPCPlus(), 0),
         *((restart, rank) for rank in (1, 2, 3)),
+        # Random views shake a search off plateaus, where the cloud's own gradient is of no use.
+        (AdvPCPlus(warp=0.3), 0),
+        (AdvPCPlus(warp=0.3, view_share=1, gamma=0.2, smoothing=0, cohesion=0), 0),
+        (_descent(60, 1.0, 0.5, random_start=True, rounds=3, kappa=lead), 0),
+        (SSAttack(), 0),
     ]
 
 
@@ -52,7 +58,7 @@ class Standard(Attack):
     budget_kinds = (Ball, Points)
 
     def typical_passes(self) -> float:
-        return 100
+        return 250
 
     def propose(self, task: Task, budget: Any) -> list[Tensor]:
         return list(self._cascade(task, budget).points)

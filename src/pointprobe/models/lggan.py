@@ -10,6 +10,8 @@ from .network import Network
 from .punet import PUNet
 
 _NEIGHBOURS, _WIDTH = 8, 64
+# A 1 among hundreds of features takes many epochs to be heard.
+_LOUDNESS = 8
 
 
 class PatchCritic(nn.Module):
@@ -41,14 +43,24 @@ class LGGAN(Network):
     """Moves a cloud's points towards a target class in one pass. Called on clouds, its critic."""
 
     classifies = False
+    # Which classes it was trained to aim at.
+    aims: Tensor
 
     def __init__(self, classes: int) -> None:
         super().__init__()
         self.classes = classes
+        self.register_buffer("aims", torch.ones(classes, dtype=torch.bool))
         self.generator, self.critic = PUNet(rate=1, conditions=classes), PatchCritic()
 
     def perturb(self, points: Tensor, targets: Tensor) -> Tensor:
-        return self.generator.compute(points, F.one_hot(targets, self.classes).to(points))
+        return self.generator.compute(
+            points, _LOUDNESS * F.one_hot(targets, self.classes).to(points)
+        )
+
+    def wrong_classes(self, labels: Tensor, draws: Tensor) -> Tensor:
+        """For each label, one of its other aims, picked by uniform ``draws`` [B, classes]."""
+        scores = draws.to(labels.device) + 2 * self.aims
+        return scores.scatter(1, labels[:, None], -1.0).argmax(dim=1)
 
     def compute(self, points: Tensor) -> Tensor:
         return self.critic(points).mean(dim=1, keepdim=True)

@@ -43,10 +43,11 @@ class SecondStage(GANRecipe):
     batch_size: PositiveInt = 16
     learning_rate: PositiveFloat = 5e-4
     warm_up: Share = 0
+    auxiliary_weight: NonNegativeFloat = 0.3
     adversarial_weight: NonNegativeFloat = 1.0
     # The share of samples that should fool the victim. The adversarial weight rises and falls to
     # hold it, since no one weight suits every scale of logits. With 0 the weight is fixed.
-    aim: Share = 0.96
+    aim: Share = 0.97
     # The lead, in logits, beyond which a sample needs no more pushing.
     kappa: NonNegativeFloat = 0.5
     # On the distance from what stage 1 made of the same noise. The paper has no such term.

@@ -17,8 +17,8 @@ from ..models.borrowing import frozen
 from .optimiser import adam, optimisers
 from .recipe import Recipe, Share, Step, Turn, labelled, subset
 
-# LG-GAN's weights belong to a distance that is summed over a batch of this size.
-_PAPER_BATCH = 8
+# LG-GAN's weights belong to a distance that is summed over this many clouds and points.
+_PAPER_BATCH, _PAPER_POINTS = 8, 2048
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,15 @@ class LGGANRecipe(Recipe):
     metric = "chamfer"
     needs_victim = True
 
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 2e-3
     critic_rate: PositiveFloat = 1e-5
     turned_share: Share = 0
     weight_decay: NonNegativeFloat = 0.0
     batch_size: PositiveInt = _PAPER_BATCH
-    adversarial_weight: NonNegativeFloat = 100.0
+    # The paper's 100 leaves a classifier that was trained with label smoothing unmoved.
+    adversarial_weight: NonNegativeFloat = 700.0
+    # The classes to aim at, joined by "+"; by default, all. Few are learned much sooner.
+    targets: str | int | None = None
 
     def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
         share = self.critic_rate / self.learning_rate
@@ -42,9 +45,14 @@ class LGGANRecipe(Recipe):
 
     def turns(self, model: Any, batch: Dataset, step: Step) -> Iterator[Turn]:
         points, labels = labelled(batch)
-        points, targets = subset(points, step.size), _wrong_classes(labels, model.classes)
+        if step.number == 0 and self.targets is not None:
+            names = str(self.targets).split("+")
+            aims = [number_of(name, step.opponent.class_names, "the victim") for name in names]
+            model.aims.zero_()[aims] = True
+        points = subset(points, step.size)
+        targets = model.wrong_classes(labels, torch.rand(len(labels), model.classes))
         made = model.perturb(points, targets)
-        distance = _PAPER_BATCH / 2 * (made - points).square().sum(dim=(1, 2)).mean()
+        distance = _PAPER_BATCH * _PAPER_POINTS / 2 * (made - points).square().sum(dim=2).mean()
         missed = F.cross_entropy(step.opponent.logits(made, points, batch.frame), targets)
         with frozen(model.critic):
             unreal = (model.critic(made) - 1).square().mean()
@@ -53,12 +61,9 @@ class LGGANRecipe(Recipe):
         yield Turn(((of_real - 1).square() + of_made.square()).mean() / 2, slice(1))
 
     def score(self, model: Any, points: Tensor, batch: Dataset) -> Tensor:
-        targets = (labelled(batch)[1].to(points.device) + 1) % model.classes
+        draws = torch.rand(len(points), model.classes, generator=torch.Generator().manual_seed(0))
+        targets = model.wrong_classes(labelled(batch)[1].to(points.device), draws)
         return geometry.chamfer(model.perturb(points, targets), points)
-
-
-def _wrong_classes(labels: Tensor, classes: int) -> Tensor:
-    return (labels + torch.randint(1, classes, labels.shape).to(labels)) % classes
 
 
 @dataclass(frozen=True)

@@ -65,9 +65,9 @@ class Hardening:
         with borrowed(model, points, frame and frame[np.arange(len(points))]) as victim:
             if isinstance(model, Network):
                 model.training = True  # On it alone: neighbourhoods shrink with sparse clouds.
-            task = Task(
-                points, labels, None, torch.arange(len(points)), victim, seed, lambda _: None
-            )
+            given = (x.to(victim.device) for x in (points, labels, torch.arange(len(points))))
+            moved, labels, rows = given
+            task = Task(moved, labels, None, rows, victim, seed, lambda _: None)
             attacked = enforced(points, self.attack.propose(task, self.budget), self.budget)
         assert isinstance(attacked, Tensor)
         return attacked

@@ -27,10 +27,9 @@ class Plan(Settings):
     target: str | int | None = None
     samples: int = Field(default=200, ge=2, le=MAX_SAMPLES)
     seed: NonNegativeInt = 0
-    # Attacks, with their budgets. "lg-gan" is trained on the plan's classes first.
-    baselines: dict[str, str | None] = Field(default={})
-    baseline_clouds: int = 25
-    lg_gan_epochs: int = 3
+    # Attacks, each with its budget and how many clouds it gets. "lg-gan" is trained first.
+    baselines: dict[str, tuple[str | None, int]] = Field(default={})
+    lg_gan: dict[str, Any] = Field(default={"epochs": 3, "targets": "sofa+table+vase"})
 
     def reduced(self, victims: Sequence[str], samples: int | None) -> "Plan":
         """For only some of the victims, or with fewer clouds."""
@@ -51,7 +50,7 @@ PAPER_PLANS = {
         classes=["chair", "airplane"],
         transfer=["pointnet2-msg"],
         defenses=["srs,drop=0.2", "sor"],
-        baselines={"ifgm": "l2=1.8", "cw": None, "lg-gan": None},
+        baselines={"ifgm": ("l2=1.8", 50), "cw": (None, 10), "lg-gan": (None, 50)},
     ),
     "advgcgan-weights": Plan(
         title="AdvGCGAN: the weights of the losses",

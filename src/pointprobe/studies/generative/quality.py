@@ -21,7 +21,8 @@ _LATTICE = 28
 def quality(made: Tensor, reference: Tensor) -> dict[str, float]:
     """Every measure. The sets should be of one size, or coverage and 1-NNA have other ideals."""
     across = geometry.chamfer_matrix(made, reference)
-    matched = nearest_emds(*(_sampled(clouds, EMD_POINTS) for clouds in (made, reference)))
+    size = min(EMD_POINTS, made.shape[1], reference.shape[1])
+    matched = nearest_emds(*(_sampled(clouds, size) for clouds in (made, reference)))
     within = [geometry.chamfer_matrix(clouds, clouds) for clouds in (made, reference)]
     return {
         "jsd": jsd(made, reference),

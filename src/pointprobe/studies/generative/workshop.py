@@ -135,7 +135,7 @@ class Workshop:
         else:
             gan = self.gan if key.method == FIRST_STAGE else self._trained(folder, key, told)
             data = self._sampled(gan, key)
-        budget = self.plan.baselines.get(key.method) or "none"
+        budget = self.plan.baselines.get(key.method, [None])[0] or "none"
         provenance = {"versions": versions(), "attack": key.method, "budget": budget}
         return replace(data, provenance=provenance | {"victim": {"name": key.victim}})
 
@@ -162,13 +162,15 @@ class Workshop:
         if isinstance(attack, LGGANAttack):
             path = folder.file("weights", key._replace(label=plan.classes[0]), ".safetensors")
             if not path.exists():
-                settings: Any = {"epochs": plan.lg_gan_epochs, "seed": plan.seed}
+                settings: Any = {"settings": plan.lg_gan, "seed": plan.seed}
                 victim = self.bench.adapter(key.victim)
                 train("lg-gan", self.real, path, victim=victim, progress=progress, **settings)
             attack = attack.changed(weights=path)
-        most = min(plan.baseline_clouds, plan.samples)
-        data = self._for_victim(self._of_class(self.reference, key.label, most), key)
-        budget = parse_budget(text) if (text := plan.baselines[key.method]) else None
+        text, most = plan.baselines[key.method]
+        data = self._for_victim(
+            self._of_class(self.reference, key.label, min(most, plan.samples)), key
+        )
+        budget = parse_budget(text) if text else None
         with self.bench.judge(Judge(key.victim), data, plan.seed) as subject:
             (result,) = attack.run(
                 subject.victim, subject.labels, data.targets, [budget], plan.seed
