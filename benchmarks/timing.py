@@ -47,3 +47,23 @@ def best_per_cloud(job, points, batch_sizes, repeats=5):
 
 def clouds(source, count, split="test"):
     return pp.load_data(source, split, count, points=1024)
+
+
+class Timed(torch.nn.Module):
+    """A model that adds up the ``seconds`` of its own forward and backward passes."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.seconds = model, 0.0
+
+    def _clock(self, sign):
+        self.seconds += sign * time.perf_counter()
+
+    def forward(self, points):
+        points, start = points.view_as(points), time.perf_counter()
+        logits = self.model(points)
+        self.seconds += time.perf_counter() - start
+        if logits.requires_grad:
+            logits.register_hook(lambda _: self._clock(-1))
+            points.register_hook(lambda _: self._clock(1))
+        return logits

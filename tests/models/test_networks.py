@@ -14,7 +14,6 @@ from pointprobe import geometry
 from pointprobe.models import ARCHITECTURES
 from pointprobe.models.weights import build
 
-
 # These have no textbook form; tests/generative checks their parts, and the paper's large pair.
 GENERATIVE = {"advgcgan": (2, 7), "lg-gan": (2, 1), "r-gan": (2, 1), "l-gan": (2, 1)}
 

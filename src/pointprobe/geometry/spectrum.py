@@ -19,8 +19,8 @@ def low_frequencies(cloud: Tensor, count: int, k: int) -> Tensor:
     """
     # SciPy takes a quarter of a second to import.
     from scipy.linalg import eigh
-    from scipy.sparse import csgraph, csr_array
-    from scipy.sparse.linalg import eigsh
+    from scipy.sparse import csgraph, csr_array, identity
+    from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
     size, neighbours = len(cloud), knn(cloud[None], k)
     weights = (-(gather(cloud[None], neighbours)[0] - cloud[:, None]).square().sum(dim=2)).exp()
@@ -32,5 +32,9 @@ def low_frequencies(cloud: Tensor, count: int, k: int) -> Tensor:
         vectors = eigh(laplacian.toarray(), driver="evd")[1][:, :count]
     else:
         start = np.random.default_rng(0).random(size)
-        vectors = eigsh(laplacian.astype(float).tocsc(), count, sigma=-1e-3, v0=start)[1]
+        # The inverse's largest. An ordering for symmetric matrices keeps the factors thin.
+        shifted = (laplacian + 1e-2 * identity(size)).tocsc()
+        factors = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+        inverse = LinearOperator(shifted.shape, factors.solve, dtype=float)
+        vectors = eigsh(inverse, count, v0=start, tol=1e-5)[1][:, ::-1]
     return torch.from_numpy(np.ascontiguousarray(vectors)).to(cloud)
