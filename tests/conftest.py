@@ -41,11 +41,7 @@ def learned(tmp_path_factory):
     """The settings that a learned attack needs, with weights trained briefly on PointNet."""
     folder = tmp_path_factory.mktemp("learned")
     recipes = {
-        "lg-gan": (
-            "lg-gan",
-            6,
-            {"targets": "vase+table", "batch_size": 4, "adversarial_weight": 2000},
-        ),
+        "lg-gan": ("lg-gan", 1, {}),
         "learned-ae": ("learned-ae", 4, {"learning_rate": 3e-4, "batch_size": 8}),
         "gan-prior": ("r-gan", 1, {}),
     }
@@ -57,7 +53,6 @@ def learned(tmp_path_factory):
         if not path.exists():
             data = pp.load_data("shapes", "train", 40, points=192)
             victim = None if name == "gan-prior" else "pointnet"
-            changes = changes | {"sparse_until": (0, 0)}
             pp.train(architecture, data, path, victim=victim, epochs=epochs, settings=changes)
         return {"weights": path}
 

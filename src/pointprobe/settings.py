@@ -1,6 +1,6 @@
 """Checked settings, with one-line errors."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -36,11 +36,13 @@ def checked_arguments(constructor: F) -> F:
     return cast(F, checked)
 
 
-def changed_dataclass(instance: Any, settings: Mapping[str, Any], owner: str) -> Any:
+def changed_dataclass(
+    instance: Any, settings: Mapping[str, Any], owner: str, fixed: Collection[str] = ()
+) -> Any:
     """``dataclasses.replace``, with the checks of ``Settings``."""
     values = asdict(instance)
     for name in settings:
-        look_up(f"{owner} setting", name, values)
+        look_up(f"{owner} setting", name, {key: 0 for key in values if key not in fixed})
     try:
         return TypeAdapter(type(instance)).validate_python({**values, **settings})
     except ValidationError as error:

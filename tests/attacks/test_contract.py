@@ -68,7 +68,7 @@ def test_the_budget_holds_and_the_verdict_survives_saving(attack, pointnet, shap
         assert torch.equal(result.success, alone != y)
 
 
-@pytest.mark.parametrize("name", [name for name in ATTACKS if name != "noise"])
+@pytest.mark.parametrize("name", [name for name in ATTACKS if name not in ("noise", "lg-gan")])
 def test_it_beats_its_random_control_on_a_trained_model(name, pointnet, learned):
     data = pp.load_data("shapes", limit=10, points=192)
     attack = shortened(name, steps=150 if name == "tsai" else 40, rounds=3, samples=5, points=192)
@@ -77,6 +77,33 @@ def test_it_beats_its_random_control_on_a_trained_model(name, pointnet, learned)
     budget = pp.Points(60) if isinstance(budget, pp.Points) else budget
     row = pp.evaluate(pointnet, data, attacks=[attack], budgets=[budget]).summary.iloc[0]
     assert row["success_count"] > row["noise_success_count"]
+
+
+def test_lg_gan_beats_its_random_control_on_a_smaller_trained_model(tmp_path):
+    """It takes minutes to learn anything about PointNet."""
+
+    class Moments(torch.nn.Linear):
+        def forward(self, points):
+            return super().forward(30 * torch.cat([points.mean(1), points.std(1)], dim=1))
+
+    classes = ["airplane", "bottle", "table"]
+    train, test = (
+        pp.load_data("shapes", s, 24, points=64, classes=classes) for s in ("train", "test")
+    )
+    model = pp.train(
+        Moments(6, 40),
+        train,
+        tmp_path / "m.safetensors",
+        settings={"learning_rate": 0.05, "epochs": 60},
+    )
+    path, settings = tmp_path / "lg.safetensors", {"targets": "+".join(classes), "epochs": 15}
+    pp.train("lg-gan", train, path, victim=model, settings=settings)
+    attack = ATTACKS["lg-gan"](weights=path)
+    row = pp.evaluate(model, test, attacks=[attack], target="table").summary.iloc[0]
+    assert row["clean_accuracy"] > 0.8
+    assert row["success"] > row["noise_success"] + 0.3
+    with pytest.raises(pp.InputError, match="not trained for these targets"):
+        attack(model, test.points, test.labels, target=1)
 
 
 def test_a_cloud_depends_on_the_seed_and_not_on_its_batch(attack, pointnet, shapes):

@@ -139,6 +139,8 @@ def test_the_command_writes_resumes_and_refuses_another_run(command, short_epoch
         ("--class chair --data shapes --generator dgcnn", "must be a first stage"),
         ("--class chair --data shapes --set kapa=1", "did you mean 'kappa'"),
         ("--class chair --data shapes --set outlier_weight=-1", "greater than or equal to 0"),
+        ("--class chair --data shapes --set learning_rate=inf", "finite"),
+        ("--class chair --data shapes --set warm_up=1", "unknown training setting"),
         ("--class chair --data shapes --samples 0", "samples"),
     ],
 )

@@ -64,7 +64,7 @@ class AdvPCPlus(AdvPC):
         return models.split("+") if isinstance(models, str) else models
 
     def surrogates(self, points: int | None = None) -> list[Adapter]:
-        probe = {"probe_points": points} if points else {}
+        probe: Any = {"probe_points": points} if points else {}
         return [
             adapt(m, **probe) if callable(m) else move(adapt(load_model(m, **probe)), "auto")
             for m in self.ensemble
@@ -160,7 +160,8 @@ class AdvPCPlus(AdvPC):
             if len(rows) and self.finishing_steps:
                 rest = replace(task.part(rows), start=points[rows] - task.points[rows])
                 (finished,) = self._finisher().propose_all(rest, [budget])
-                points[rows], steps[rows] = finished.points, steps[rows] + finished.steps
+                points[rows] = torch.stack(list(finished.points))
+                steps[rows] += finished.steps
         return proposals
 
     def _finisher(self) -> GradientAttack:

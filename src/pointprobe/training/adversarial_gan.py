@@ -19,7 +19,7 @@ from ..models.weights import save_state, weights_digest
 from .gan import GANRecipe
 from .loop import Progress, Run
 from .opponent import Opponent
-from .recipe import Share, Step, labelled
+from .recipe import PLAIN, BatchSize, Share, Step, labelled
 
 # A class has few clouds, so an epoch is this many steps through them, with repeats.
 EPOCH_STEPS = 50
@@ -39,8 +39,10 @@ class Goal(Opponent):
 
 @dataclass(frozen=True)
 class SecondStage(GANRecipe):
+    unused = (*PLAIN, "warm_up", "warm_up_rate")
+
     epochs: PositiveInt = 12
-    batch_size: PositiveInt = 16
+    batch_size: BatchSize = 16
     learning_rate: PositiveFloat = 5e-4
     warm_up: Share = 0
     auxiliary_weight: NonNegativeFloat = 0.3

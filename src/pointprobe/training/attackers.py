@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from .. import geometry
@@ -15,7 +15,7 @@ from ..data.classes import number_of
 from ..models import load_model
 from ..models.borrowing import frozen
 from .optimiser import adam, optimisers
-from .recipe import Recipe, Share, Step, Turn, labelled, subset
+from .recipe import PLAIN, BatchSize, Recipe, Share, Step, Turn, labelled, subset
 
 # LG-GAN's weights belong to a distance that is summed over this many clouds and points.
 _PAPER_BATCH, _PAPER_POINTS = 8, 2048
@@ -27,12 +27,13 @@ class LGGANRecipe(Recipe):
 
     metric = "chamfer"
     needs_victim = True
+    unused = ("output_share", "turned_share")
 
     learning_rate: PositiveFloat = 2e-3
     critic_rate: PositiveFloat = 1e-5
     turned_share: Share = 0
     weight_decay: NonNegativeFloat = 0.0
-    batch_size: PositiveInt = _PAPER_BATCH
+    batch_size: BatchSize = _PAPER_BATCH
     # The paper's 100 leaves a classifier that was trained with label smoothing unmoved.
     adversarial_weight: NonNegativeFloat = 700.0
     # The classes to aim at, joined by "+"; by default, all. Few are learned much sooner.
@@ -72,6 +73,7 @@ class LearnedAERecipe(Recipe):
 
     metric = "chamfer"
     needs_victim = True
+    unused = PLAIN
 
     learning_rate: PositiveFloat = 1e-4
     turned_share: Share = 0

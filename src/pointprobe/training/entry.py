@@ -189,7 +189,7 @@ def _built_in(card: Card, recipe: Recipe, start: Path | str | None) -> tuple[Any
         or theirs.architecture != card.architecture
         or (recipe.needs_labels and theirs.class_names != card.class_names)
     ):
-        raise InputError(f"{start} is not a {card.architecture} for these classes")
+        raise InputError(f"{start} is not a {card.architecture} network for these classes")
     network.load_state_dict(earlier.state_dict())
     command = f"{theirs.command} && {card.command} --start {Path(start).name}"
     return network, card.model_copy(update={"command": command})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,7 @@ from ..models.critics import Critic
 from ..models.gan import GAN
 from ..models.priors import LatentGAN
 from .optimiser import adam, optimisers
-from .recipe import Diverged, Recipe, Share, Step, Turn, labelled, stacked, subset
+from .recipe import PLAIN, BatchSize, Diverged, Recipe, Share, Step, Turn, labelled, stacked, subset
 from .shape_losses import mismatch, outlier_and_uniformity
 
 # The price of a nat of information in a warm-up code, in units of `mismatch`.
@@ -53,6 +53,7 @@ class GANRecipe(Recipe):
 
     metric = "mmd-chamfer"
     drops_unseen_classes = True
+    unused: ClassVar[tuple[str, ...]] = PLAIN
 
     learning_rate: PositiveFloat = 1e-5
     critic_rate: PositiveFloat = 4e-4
@@ -164,9 +165,10 @@ class PriorRecipe(Recipe):
 
     needs_labels = False
     metric = "critic score"
+    unused = PLAIN
 
     learning_rate: PositiveFloat = 1e-4
-    batch_size: PositiveInt = 50
+    batch_size: BatchSize = 50
     critic_steps: PositiveInt = 5
     turned_share: Share = 0
     penalty_weight: NonNegativeFloat = 10.0

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from ..data import Dataset
@@ -20,6 +20,9 @@ from .hardening import Hardening
 from .optimiser import optimisers
 
 Share = Annotated[float, Field(ge=0, le=1)]
+BatchSize = Annotated[int, Field(ge=1, le=4096)]
+# What a recipe has no use for if it runs plain Adam on whole clouds as they are.
+PLAIN = ("weight_decay", "output_share", "turned_share", "sparse_until")
 
 
 class Diverged(InputError):
@@ -48,20 +51,23 @@ class Recipe:
     # Whether the network knows only the classes of which it saw clouds.
     drops_unseen_classes: ClassVar[bool] = False
     needs_victim: ClassVar[bool] = False
+    # Inherited settings that mean nothing to this recipe.
+    unused: ClassVar[tuple[str, ...]] = ()
+    __pydantic_config__ = ConfigDict(allow_inf_nan=False)
 
     epochs: PositiveInt
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0.1
     output_share: float | None = None
-    batch_size: PositiveInt = 32
+    batch_size: BatchSize = 32
     # Turning only some clouds makes the weights serve both frames in which ModelNet40 comes.
     turned_share: Share = 2 / 3
     # Sparse clouds are cheap: up to these shares of training, a quarter and half of the points.
-    sparse_until: tuple[float, float] = (0.5, 0.85)
+    sparse_until: tuple[Share, Share] = (0.5, 0.85)
 
     def changed(self, settings: Mapping[str, Any]) -> "Recipe":
         """A copy with other values, which are checked."""
-        return changed_dataclass(self, settings, "training")
+        return changed_dataclass(self, settings, "training", self.unused)
 
     def continued(self) -> "Recipe":
         """For weights that are trained already: half the rate, and no sparsest stage."""

@@ -20,6 +20,8 @@ _CROWDED = 0.03
 class OwnModelRecipe(Recipe):
     """Cautious fine-tuning, which assumes nothing about the layers."""
 
+    unused = ("output_share", "sparse_until")
+
     def points(self, available: int, progress: float) -> int:
         return available
 
