@@ -10,6 +10,7 @@ import torch
 
 from .attacks import Attack, Budget
 from .data import Dataset, load_data
+from .data.loading import DataLike
 from .data.saving import file_name
 from .defenses.registry import DefenseLike
 from .errors import InputError, check_whole
@@ -27,7 +28,6 @@ from .studies.study import DEFAULT_ATTACK, Study, attacks_and_budgets, read_stud
 
 __all__ = ["estimate_study", "evaluate", "load_run", "run_study", "score"]
 
-DataLike = Dataset | str | PathLike[str]
 Folder = str | PathLike[str] | None
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 

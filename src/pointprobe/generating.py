@@ -10,7 +10,7 @@ import torch
 
 from .data import Dataset, modelnet
 from .data.classes import number_of, positions_of
-from .data.loading import load_splits
+from .data.loading import DataLike, load_splits
 from .defenses.registry import DefenseLike
 from .errors import InputError
 from .models import load_model
@@ -24,7 +24,6 @@ from .studies.generative.workshop import Workshop
 from .training.loop import Progress
 from .training.splits import stacked_split, with_trained_classes
 
-DataLike = Dataset | str | PathLike[str]
 _WITNESSES = ("pointnet2-msg", "dgcnn")
 
 

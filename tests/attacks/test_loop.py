@@ -226,3 +226,21 @@ def test_probabilities_are_attacked_like_logits():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(pp.InputError, match=message):
         AdvPC(**settings)
+
+
+def test_running_out_of_memory_halves_the_batch_and_changes_no_result():
+    def cramped(most):
+        def model(points):
+            if points.requires_grad and len(points) > most:
+                raise torch.OutOfMemoryError
+            return linear(points)
+
+        return model
+
+    def attack(model):
+        return PGD()(model, clouds, [0] * len(clouds), budget=pp.Linf(0.2)).points
+
+    clouds = torch.randn(9, SIZE, 3) / 10
+    assert torch.equal(attack(cramped(2)), attack(linear))
+    with pytest.raises(torch.OutOfMemoryError):
+        attack(cramped(0))

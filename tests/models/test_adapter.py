@@ -207,3 +207,21 @@ def test_well_known_checkpoints_load_into_our_networks(
     torch.testing.assert_close(model(points), theirs(y_up))
     with pytest.raises(pp.InputError, match=f"holds a {architecture}, not a ldgcnn"):
         pp.load_model("ldgcnn", weights=tmp_path / "m.t7")
+
+
+def test_verdicts_are_in_full_precision_whatever_the_caller_has_set():
+    model, points = nn.Sequential(nn.Flatten(), nn.Linear(3072, 40)), torch.randn(2, 1024, 3)
+    settings = []
+    with borrowed(model, points) as victim:
+        expected = victim.exact_logits(points)
+        model.register_forward_hook(
+            lambda *_: settings.append(torch.get_float32_matmul_precision())
+        )
+        torch.set_float32_matmul_precision("medium")
+        try:
+            with torch.autocast("cpu"):
+                assert torch.equal(victim.exact_logits(points), expected)
+            assert torch.get_float32_matmul_precision() == "medium"
+        finally:
+            torch.set_float32_matmul_precision("highest")
+    assert set(settings) == {"highest"}

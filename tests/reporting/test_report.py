@@ -2,6 +2,7 @@ import html
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -139,3 +140,26 @@ def test_a_run_of_format_1_opens_whole_and_is_not_added_to(name, command, tmp_pa
     assert (folder / "run.json").read_bytes() == (RELEASED / name / "run.json").read_bytes()
     with pytest.raises(pp.InputError, match="different study"):
         run(folder)
+
+
+def test_a_run_of_format_2_opens_whole_and_resumes_with_nothing_to_do(tmp_path):
+    folder = shutil.copytree(RELEASED / "run_2", tmp_path / "run")
+    then, loaded = pd.read_csv(folder / "summary.csv"), pp.load_run(folder)
+    pd.testing.assert_frame_equal(loaded.summary[then.columns], then, check_dtype=False)
+    assert [len(attacked) for attacked in loaded.sets.values()] == [2, 2]
+
+    settings = {"attacks": ["3d-adv,steps=5"], "budgets": ["linf=0.1"], "defenses": ["sor"]}
+    clean = next(iter(loaded.sets.values()))
+    data = replace(clean, points=clean.clean)
+    pp.evaluate("pointnet", data, check=False, out=folder, **settings)
+    assert len(list(folder.glob("jobs/*"))) == len(list(RELEASED.glob("run_2/jobs/*")))
+
+
+def test_a_generative_run_of_format_1_opens_whole(command, tmp_path):
+    folder = shutil.copytree(RELEASED / "generation_1", tmp_path / "run")
+    loaded = pp.load_run(folder)
+    for table in ("summary", "quality"):
+        then = pd.read_csv(folder / f"{table}.csv")
+        pd.testing.assert_frame_equal(getattr(loaded, table)[then.columns], then, check_dtype=False)
+    assert [len(made) for made in loaded.sets.values()] == [2, 2, 2]
+    assert command("report", folder)[0] == 0

@@ -55,7 +55,8 @@ class Task:
         """How many clouds a worker should take through the model at once."""
         foreign = _CPU_POINTS if self.points.is_cpu else _GPU_POINTS
         points = _TUNED_POINTS if tuned and self.victim.is_tuned else foreign
-        return max(points // len(self.victim.clean[int(self.indices[0])]), 1)
+        size = len(self.victim.clean[int(self.indices[0])])
+        return max((points // size) >> self.victim.halvings, 1)
 
     def goal(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.labels[rows], None if self.targets is None else self.targets[rows]
@@ -173,17 +174,27 @@ class Attack(Settings):
                 seed,
                 advance,
             )
-            with seeded(seed), torch.enable_grad():
-                for position, proposal in enumerate(self.propose_all(task, budgets)):
-                    if len(proposal.points) != len(group):
-                        raise InputError(f"{self.label} must return one cloud for each it is given")
-                    proposed[position].update(zip(group, proposal.points, strict=True))
-                    steps[position, group] = proposal.steps.cpu()
+            for position, proposal in enumerate(self._within_memory(task, budgets)):
+                if len(proposal.points) != len(group):
+                    raise InputError(f"{self.label} must return one cloud for each it is given")
+                proposed[position].update(zip(group, proposal.points, strict=True))
+                steps[position, group] = proposal.steps.cpu()
         results = []
         for clouds, budget, spent in zip(proposed, budgets, steps, strict=True):
             points = [clouds.pop(index) for index in range(len(labels))]
             results.append(judge(victim, points, labels, targets, budget, spent, self.keeps_order))
         return results
+
+    def _within_memory(self, task: Task, budgets: Sequence[Budget | None]) -> list[Proposal]:
+        """If the device's memory runs out, start again with half the batch."""
+        while True:
+            try:
+                with seeded(task.seed), torch.enable_grad():
+                    return self.propose_all(task, budgets)
+            except torch.OutOfMemoryError:
+                if task.room() == 1:
+                    raise
+                task.victim.halvings += 1
 
     def propose(self, task: Task, budget: Any) -> Clouds:
         """One adversarial cloud for each of ``task.points``. The judge enforces the budget."""

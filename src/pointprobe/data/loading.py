@@ -25,6 +25,7 @@ from .splits import balanced_sample, validation_mask
 from .stored import MAX_POINTS, Stored
 
 Source = str | PathLike[str]
+DataLike = Dataset | Source
 
 USUAL_POINTS = 1024
 # The files that each split is in.

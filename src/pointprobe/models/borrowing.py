@@ -56,6 +56,28 @@ def switch_mode(module: nn.Module, training: bool) -> None:
         module.train(training)
 
 
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Make float32 mean float32: no autocast, and no TF32 or bfloat16 inside products."""
+    backends: Any = torch.backends
+
+    def hold(owner: Any, name: str, value: Any) -> None:
+        stack.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+    with ExitStack() as stack, torch.autocast(device.type, enabled=False):
+        try:
+            if (products := torch.get_float32_matmul_precision()) != "highest":
+                stack.callback(torch.set_float32_matmul_precision, products)
+                torch.set_float32_matmul_precision("highest")
+            if device.type == "cuda":
+                hold(backends.cudnn, "allow_tf32", False)
+        except RuntimeError:  # PyTorch refuses those switches once its newer ones have been used.
+            for part in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
+                hold(part, "fp32_precision", "ieee")
+        yield
+
+
 def reseed(seed: int) -> None:
     """Seed every global generator that a model might draw from."""
     random.seed(seed)

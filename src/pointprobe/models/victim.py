@@ -11,7 +11,7 @@ from ..data.frames import Frame, rotation_to_z
 from ..errors import InputError
 from ..geometry import Clouds
 from .adapter import Adapter, Model, Normalisation
-from .borrowing import frozen, reseed, seeded
+from .borrowing import frozen, full_precision, reseed, seeded
 from .network import Network
 from .probing import adapt
 
@@ -30,6 +30,8 @@ class Victim:
         self.adapter, self.clean, self.frame, self.device = adapter, clean, frame, adapter.device
         # The position of its first cloud in the whole set.
         self.first = 0
+        # How often an attack has run out of memory, and halved its batch.
+        self.halvings = 0
         self._placement = _placement(adapter.interface.normalisation, clean, frame)
         # Whether a cloud's logits are the same to the bit in any batch and on any thread.
         self.is_tuned = isinstance(adapter.model, Network) and geometry.has_kernels(
@@ -68,11 +70,7 @@ class Victim:
         """
         rows = only or range(len(points))
         results: dict[int, Tensor] = {}
-        with (
-            seeded(0),
-            geometry.low_precision(False),
-            torch.autocast(self.device.type, enabled=False),
-        ):
+        with seeded(0), geometry.low_precision(False), full_precision(self.device):
             for places in geometry.indices_by_size([points[row] for row in rows]):
                 group = [rows[place] for place in places]
                 size = max(_VERDICT_POINTS // len(points[group[0]]), 1) if self.is_tuned else 1
