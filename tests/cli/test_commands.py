@@ -117,7 +117,7 @@ def test_list_shows_every_attack(command):
         ("evaluate --defense sore", "did you mean 'sor'"),
         ("evaluate --defense srs,drop=2", "drop=2"),
         ("evaluate --transfer pointnot", "unknown model"),
-        ("evaluate --target unicorn", "no class named 'unicorn'"),
+        ("evaluate --target unicorn", "unknown class of pointnet 'unicorn'"),
         ("evaluate --limit 0", "limit"),
         ("evaluate --limit many", "--limit"),
         ("evaluate --up w", "unknown up axis"),

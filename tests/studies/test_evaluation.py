@@ -96,8 +96,8 @@ def test_unlabelled_clouds_are_said_to_be_model_labelled():
     assert "model-labelled" in report.notes[0]
 
 
-def test_the_default_keeps_the_strongest_and_a_named_attack_its_papers_rule():
-    assert pp.evaluate(by_sign, LINE).summary["kept"].item() == "strongest"
+def test_the_default_is_the_suite_and_a_named_attack_keeps_its_papers_rule():
+    assert pp.evaluate(by_sign, LINE).summary["attack"].item() == "standard"
     assert pp.evaluate(by_sign, LINE, attacks=["3d-adv"]).summary["kept"].item() == "smallest"
 
 
