@@ -39,6 +39,7 @@ def generate(
     samples: int = 200,
     transfer: Sequence[ModelLike] | Mapping[str, ModelLike] = (),
     defenses: Sequence[DefenseLike] = (),
+    adaptive: bool = True,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -50,6 +51,7 @@ def generate(
     ``data`` holds real clouds of the class: training clouds, or a data set whose test split is the
     ``reference`` for quality. ``generator`` is a first stage: a name, a weight file or a ``GAN``.
     The first of ``transfer`` is the witness, by default a bundled network that knows the class.
+    Unless ``adaptive`` is off, stage 2 is trained again behind each of ``defenses``.
     ``settings`` change the recipe, and ``reading`` goes to ``load_data``.
     The same call resumes in the folder ``out``.
     """
@@ -64,6 +66,7 @@ def generate(
         classes=[class_name],
         transfer=others,
         defenses=list(guards),
+        adaptive=adaptive,
         variants=[dict(settings or {})],
         target=target,
         samples=samples,

@@ -75,6 +75,20 @@ def test_both_stages_take_any_generator_and_victim(target, own_gan, boxes, tmp_p
     assert torch.equal(own_gan.sample(torch.tensor([0])), before)
 
 
+def test_a_defence_stops_only_the_generator_that_did_not_know_of_it(own_gan, boxes, tmp_path):
+    def lower(points):
+        return points - torch.tensor([0, 0, 0.25])
+
+    settings = {"epochs": 1, "batch_size": 4, "learning_rate": 0.03}
+    report = pp.generate(
+        Height(), boxes, "flat", tmp_path, generator=own_gan, defenses=[lower], settings=settings
+    )
+    *_, oblivious, adaptive = report.summary.query("defense == 'lower'").itertuples()
+    assert adaptive.method.endswith("through lower")
+    assert oblivious.fooled < 0.1 and adaptive.fooled > 0.9
+    assert "Height behind lower" in " ".join(repr(report).split())
+
+
 def test_a_sample_that_has_lost_its_class_is_no_success(own_gan, boxes, tmp_path, monkeypatch):
     class Swapped(Blob):
         def forward(self, noise, labels):

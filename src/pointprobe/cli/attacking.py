@@ -34,7 +34,7 @@ def evaluate(
     ] = None,
     transfer: options.Transfer = None,
     defense: options.Defenses = None,
-    adaptive: Annotated[bool, Option(help="Also attack through each defence.")] = True,
+    adaptive: options.Adaptive = True,
     target: Annotated[
         str | None,
         Option(

@@ -44,6 +44,7 @@ Set = Annotated[
 Transfer = Annotated[
     list[str] | None, text("Another model to try the clouds on; repeats.", "MODEL")
 ]
+Adaptive = Annotated[bool, Option(help="Also attack through each defence.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Device = Annotated[
     str, Option(help="cpu, cuda, or auto: the built-in networks go to a GPU if there is one.")

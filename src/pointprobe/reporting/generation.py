@@ -10,9 +10,9 @@ import pandas as pd
 from ..data.drawing import grid
 from ..files import atomic
 from ..studies.generative.plan import EMD_POINTS
-from ..studies.generative.results import FIRST_STAGE, REAL, SECOND_STAGE, Generation, Made
+from ..studies.generative.results import FIRST_STAGE, REAL, SECOND_STAGE, THROUGH, Generation, Made
 from .sheets import write_csv
-from .tables import number, percentage
+from .tables import behind, number, percentage
 
 _SUCCESS = (
     "In % [95% interval]. A success fools the victim while the auxiliary classifier, as it was "
@@ -24,6 +24,10 @@ _QUALITY = (
     "Against as many real test clouds; the row for real training clouds is the ceiling. Lower is "
     "better, but for coverage (higher) and 1-NNA (50). MMD-CD is times 1,000. "
     f"EMD matches {EMD_POINTS} points a cloud. The Fréchet distance is on our PointNet's features."
+)
+_DEFENSES = (
+    "Success in % behind each defence. A method through a defence was trained behind it; the "
+    "others did not know of it."
 )
 _QUALITIES = {
     "jsd": ("JSD", 3, 1),
@@ -44,9 +48,15 @@ class GenerationReport(Generation):
     def of(cls, results: Generation) -> "GenerationReport":
         return cls(results.settings, results.clouds, results.quality, results.sets, results.folder)
 
-    def _row(self, key: Made, model: str) -> Any:
+    def _row(self, key: Made, model: str, defense: str = "none") -> Any:
         rows = self.summary.set_index([*Made._fields, "evaluated_on", "defense"]).sort_index()
-        return rows.loc[(*key, model, "none")]
+        return rows.loc[(*key, model, defense)]
+
+    def _own(self, key: Made) -> Any:
+        return self._row(key, key.victim, key.through)
+
+    def _control(self, key: Made) -> Any:
+        return self._row(Made(FIRST_STAGE, key.label), key.victim, key.through)
 
     def _attacks(self) -> list[Made]:
         return [key for key in self.sets if key.method not in (REAL, FIRST_STAGE)]
@@ -54,16 +64,14 @@ class GenerationReport(Generation):
     def success_table(self) -> pd.DataFrame:
         witnesses, rows = self.settings["identity"]["settings"]["transfer"][:1], []
         for key in self._attacks():
-            own = self._row(key, key.victim)
-            start = FIRST_STAGE if key.method.startswith(SECOND_STAGE) else None
-            control = start and percentage(self._row(Made(start, key.label), key.victim), "fooled")
+            own, is_generated = self._own(key), key.method.startswith(SECOND_STAGE)
             rows.append(
                 _named(key)
                 | {
                     "clouds": int(own["clouds"]),
                     "success": percentage(own, "success", interval=True),
                     "fooled": percentage(own, "fooled"),
-                    "control": control or "-",
+                    "control": percentage(self._control(key), "fooled") if is_generated else "-",
                     "auxiliary": percentage(own, "auxiliary_agrees"),
                 }
                 | {f"witness {w}": percentage(self._row(key, w), "agrees") for w in witnesses}
@@ -83,19 +91,25 @@ class GenerationReport(Generation):
         wide = rows.pivot_table("cell", keys, column, aggfunc="first", sort=False).reset_index()
         return wide.rename(columns={"label": "class"}).rename_axis(columns=None)
 
+    def _defense_table(self) -> pd.DataFrame | None:
+        own = self.summary[self.summary["evaluated_on"] == self.summary["victim"]]
+        return self._wide(own, "defense", "success") if own["defense"].nunique() > 1 else None
+
     def headlines(self) -> Iterator[str]:
         keys = [key for key in self._attacks() if key.method.startswith(SECOND_STAGE)]
         for key in keys if len(keys) <= 2 else ():
-            own = self._row(key, key.victim)
-            control = self._row(Made(FIRST_STAGE, key.label), key.victim)["success"]
+            own, control = self._own(key), self._control(key)["success"]
             yield (
                 f"{own['success']:.1%} of {own['clouds']:.0f} generated clouds of {key.label} fool "
-                f"{key.victim} and still pass for their class; before stage 2, {control:.1%} did."
+                f"{key.victim}{behind({'defense': key.through})} and still pass for their class; "
+                f"before stage 2, {control:.1%} did."
             )
 
     def __repr__(self) -> str:
         doubts = (f"Doubt: {doubt}" for doubt in self.settings["doubts"])
         parts = [self.success_table(), _SUCCESS, self.quality_table(), _QUALITY]
+        if (defenses := self._defense_table()) is not None:
+            parts += [defenses, _DEFENSES]
         return "\n\n".join(
             textwrap.fill(part, 100) if isinstance(part, str) else part.to_string(index=False)
             for part in (*parts, *self.settings["notes"], *self.headlines(), *doubts)
@@ -107,11 +121,7 @@ class GenerationReport(Generation):
         yield Section("Success", _SUCCESS, tables={"success": self.success_table()})
         rows = {
             label: {
-                "\n".join(part for part in (*k.method.split(","), k.victim) if part != "none"): (
-                    self.sets[k].points[:_PICTURED]
-                )
-                for k in self.sets
-                if k.label == label
+                _caption(k): self.sets[k].points[:_PICTURED] for k in self.sets if k.label == label
             }
             for label in self.summary["label"].unique()
         }
@@ -121,12 +131,8 @@ class GenerationReport(Generation):
         yield Section("Quality", _QUALITY, tables={"quality": self.quality_table()})
         summary = self.summary
         is_attack = summary["victim"] != "none"
-        own = summary[summary["evaluated_on"] == summary["victim"]]
-        if own["defense"].nunique() > 1:
-            text = "Success in %, behind defences that the attacker did not know of."
-            yield Section(
-                "Defences", text, tables={"defenses": self._wide(own, "defense", "success")}
-            )
+        if (defenses := self._defense_table()) is not None:
+            yield Section("Defences", _DEFENSES, tables={"defenses": defenses})
         bare = summary["defense"] == "none"
         text = "Success in % on each classifier."
         table = self._wide(summary[bare & is_attack], "evaluated_on", "success")
@@ -160,6 +166,11 @@ class GenerationReport(Generation):
         )
         with atomic(folder / "report.html") as scratch:
             scratch.write_text(html, encoding="utf-8")
+
+
+def _caption(key: Made) -> str:
+    lines = [*key.method.replace(THROUGH, f",{THROUGH.lstrip()}").split(","), key.victim]
+    return "\n".join(line for line in lines if line != "none")
 
 
 def _named(key: Made) -> dict[str, str]:

@@ -22,6 +22,8 @@ from ..models.victim import Victim
 from ..models.weights import weights_digest
 from .subjects import Subject
 
+OBLIVIOUS = "No attack here knew of the defences, so their rows overstate them."
+
 _SAMPLE = 60
 # Below this accuracy the usual causes are tried; one fits if it gains this share and this many.
 _SUSPICIOUS, _GAIN, _GAINED_CLOUDS = 0.75, 0.25, 5

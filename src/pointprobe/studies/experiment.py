@@ -14,7 +14,7 @@ from ..attacks.base import as_float32
 from ..data import Dataset
 from ..geometry.workers import spans
 from .bench import REBUILT, Bench
-from .checks import check_set_up
+from .checks import OBLIVIOUS, check_set_up
 from .costs import Costs
 from .evaluation import Evaluation, Sets
 from .executors import Costed
@@ -78,7 +78,7 @@ class Experiment:
                 for name, subject in self.subjects.items()
             }
         if any(grid.defenses and not grid.adaptive for grid in grids):
-            doubts.append("No attack here knew of the defences, so their rows overstate them.")
+            doubts.append(OBLIVIOUS)
 
         defenses = {name: defense_record(bench.defenses[name]) for name in bench.defense_sources}
         if retraining:

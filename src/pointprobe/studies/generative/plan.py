@@ -22,6 +22,8 @@ class Plan(Settings):
     # The other classifiers, beside the other victims.
     transfer: list[str] = Field(default=[])
     defenses: list[str] = Field(default=[])
+    # Whether stage 2 is also trained behind each defence.
+    adaptive: bool = False
     # Changes to the second stage's settings.
     variants: list[dict[str, Any]] = Field(default=[{}])
     target: str | int | None = None
@@ -57,11 +59,13 @@ PAPER_PLANS = {
         victims=["pointnet"],
         classes=["chair"],
         transfer=["dgcnn"],
+        defenses=["sor"],
         variants=[
             {},
             {"aim": 0, "adversarial_weight": 0.05},
             {"aim": 0, "adversarial_weight": 20},
             {"outlier_weight": 0},
+            {"outlier_weight": 100},
             {"uniformity_weight": 0},
             {"drift_weight": 0},
         ],

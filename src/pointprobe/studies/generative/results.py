@@ -21,6 +21,8 @@ from ..store import is_vacant, locked
 FORMAT_VERSION = 1
 MANIFEST = "generation.json"
 REAL, FIRST_STAGE, SECOND_STAGE = "real", "stage 1", "advgcgan"
+# In the name of a method, before the defence that it was trained behind.
+THROUGH = " through "
 
 
 class Made(NamedTuple):
@@ -29,6 +31,10 @@ class Made(NamedTuple):
     method: str
     label: str
     victim: str = "none"
+
+    @property
+    def through(self) -> str:
+        return self.method.partition(THROUGH)[2] or "none"
 
 
 @dataclass(eq=False, repr=False)

@@ -28,12 +28,12 @@ from ...training.adversarial_gan import Goal, SecondStage, second_stage
 from ...training.loop import Progress
 from ...training.splits import stacked_split
 from ..bench import Bench
-from ..checks import check_model
+from ..checks import OBLIVIOUS, check_model
 from ..grid import Judge
 from ..identity import data_record, defense_record, model_record, versions
 from .plan import Plan
 from .quality import quality
-from .results import FIRST_STAGE, REAL, SECOND_STAGE, Folder, Generation, Made, opened
+from .results import FIRST_STAGE, REAL, SECOND_STAGE, THROUGH, Folder, Generation, Made, opened
 
 # The measures of quality take quadratic time.
 _MOST_COMPARED = 200
@@ -54,7 +54,12 @@ class Workshop:
             )
             for own in plan.variants
         }
-        doubts = []
+        self.recipes |= {
+            name + THROUGH + defense: recipe
+            for name, recipe in self.recipes.items()
+            for defense in (plan.defenses if plan.adaptive else ())
+        }
+        doubts = [OBLIVIOUS] * bool(plan.defenses and not plan.adaptive)
         for label in plan.classes:
             number_of(label, names, "the generator")
             clouds = self._of_class(self.reference, label, 60)
@@ -122,7 +127,8 @@ class Workshop:
         if label == target:
             raise InputError(f"the target is the class itself, {key.label!r}")
         own = number_of(key.label, self.names, "the generator")
-        return Goal(self.bench.adapter(key.victim), one.class_names, own, label, target, self.gan)
+        adapter, defense = self.bench.adapter(key.victim), self.bench.defenses.get(key.through)
+        return Goal(adapter, one.class_names, own, label, target, self.gan, defense=defense)
 
     def _make(self, folder: Folder, key: Made, progress: Progress) -> Dataset:
         def told(done: int, total: int, line: str | None) -> None:
