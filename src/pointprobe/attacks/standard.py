@@ -36,7 +36,12 @@ def _descent(steps: int, first_step: float, momentum: float, **settings: Any) ->
 def stages(budget: Budget, lead: float) -> list[tuple[Attack, int]]:
     """Each attack, and the rank of the wrong class that it aims at; 0 for none in particular."""
     if isinstance(budget, Points):
-        return [(Attach(), 0), (AddPoints(rounds=1, steps=100), 0), (Saliency(), 0), (Detach(), 0)]
+        # The budget only counts points, so no penalty holds these near the surface.
+        free = AddPoints(
+            steps=100, rounds=1, loss="lead", kappa=lead, keep="strongest", penalty_weight=None
+        )
+        adding = [free.changed(learning_rate=rate) for rate in (0.03, 0.1, 0.01)]
+        return [(attack, 0) for attack in (*adding, Attach(), Saliency(), Detach())]
     restart = _descent(40, 0.7, 0.7, random_start=True, kappa=lead)
     return [
         (_descent(10, 0.5, 0.5, kappa=lead), 0),
