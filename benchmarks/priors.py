@@ -28,6 +28,7 @@ for axes, path in zip(
     scores = {name: critic(points)[:, 0].numpy() for name, points in sets.items()}
     axes.hist(list(scores.values()), label=list(scores))
     axes.set(title=critic.card.architecture, xlabel="Critic's score", ylabel="Clouds")
+    axes.margins(y=0.4)
     axes.legend(frameon=False)
     for name in attacks:
         area = mannwhitneyu(scores["clean"], scores[name]).statistic / len(data) ** 2
