@@ -101,6 +101,14 @@ def test_the_default_is_the_suite_and_a_named_attack_keeps_its_papers_rule():
     assert pp.evaluate(by_sign, LINE, attacks=["3d-adv"]).summary["kept"].item() == "smallest"
 
 
+def test_the_suite_says_that_it_is_no_test_of_transfer():
+    def notes(**settings):
+        return " ".join(pp.evaluate(by_sign, LINE, **settings).notes)
+
+    assert "advpc-plus" in notes(transfer=[by_sign])
+    assert "advpc-plus" not in notes() + notes(transfer=[by_sign], attacks=["fgsm"])
+
+
 def test_a_run_folder_gives_the_same_verdicts_on_its_own(shapes, tmp_path):
     attacks = ["advpc,steps=10", "noise"]
     report = pp.evaluate(

@@ -41,7 +41,7 @@ def stages(budget: Budget, lead: float) -> list[tuple[Attack, int]]:
             steps=100, rounds=1, loss="lead", kappa=lead, keep="strongest", penalty_weight=None
         )
         adding = [free.changed(learning_rate=rate) for rate in (0.03, 0.1, 0.01)]
-        return [(attack, 0) for attack in (*adding, Attach(), Saliency(), Detach())]
+        return [(attack, 0) for attack in (*adding, Attach(), Saliency(), Detach(), AddPoints())]
     restart = _descent(40, 0.7, 0.7, random_start=True, kappa=lead)
     return [
         (_descent(10, 0.5, 0.5, kappa=lead), 0),
