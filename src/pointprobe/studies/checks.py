@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import geometry
-from ..attacks import AdvPC, AdvPCPlus, Attack
+from ..attacks import AdvPC, AdvPCPlus, Attack, Standard
 from ..data import Dataset
 from ..data.splits import balanced_sample
 from ..errors import InputError
@@ -43,6 +43,8 @@ def check_set_up(
     for attack in users.values():
         text, is_poor = _check_autoencoder(attack, subjects[0], data)
         (doubts if is_poor else notes).append(text)
+    if len(subjects) > 1 and any(isinstance(attack, Standard) for attack in attacks):
+        notes.append("standard stops at its first success; to test transfer, add advpc-plus.")
     return notes, [*doubts, *_check_ensembles(subjects, attacks)]
 
 

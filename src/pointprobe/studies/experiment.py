@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 
 from .. import geometry
-from ..attacks import Standard
 from ..attacks.base import as_float32
 from ..data import Dataset
 from ..geometry.workers import spans
@@ -81,8 +80,6 @@ class Experiment:
         if any(grid.defenses and not grid.adaptive for grid in grids):
             doubts.append(OBLIVIOUS)
 
-        if len(bench.models) > 1 and any(isinstance(attack, Standard) for attack in attacks):
-            notes.append("standard stops at its first success; to test transfer, add advpc-plus.")
         defenses = {name: defense_record(bench.defenses[name]) for name in bench.defense_sources}
         if retraining:
             defenses[ADVERSARIAL_TRAINING] = retraining.record()
