@@ -1,11 +1,10 @@
-"""What a recipe is: a loss, an augmentation and a schedule. The defaults are a classifier's."""
+"""What a recipe is: a loss, an augmentation and a schedule."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -13,7 +12,7 @@ from ..data import Dataset
 from ..data.frames import turned
 from ..errors import InputError
 from ..models import adapt
-from ..models.network import DESIGN_POINTS, Network
+from ..models.network import DESIGN_POINTS
 from ..models.victim import Victim
 from ..settings import changed_dataclass
 from .hardening import Hardening
@@ -101,19 +100,11 @@ class Recipe:
         yield Turn(self.loss(model, batch, step))
 
     def loss(self, model: nn.Module, batch: Dataset, step: Step) -> Tensor:
-        points, labels = labelled(batch)
-        points = subset(some_turned(points, self.turned_share), step.size)
-        stretch = 1.25 ** uniform(points, len(points), 1, 3)
-        clean = points * stretch + 0.05 * uniform(points, len(points), 1, 3)
-        points = step.hardening.mixed(model, clean, batch) if step.hardening else clean
-        if not isinstance(model, Network):
-            return F.cross_entropy(_logits(model, points, clean, batch), labels)
-        logits, penalty = model.compute_with_penalty(points)
-        return F.cross_entropy(logits, labels, label_smoothing=0.2) + penalty
+        raise NotImplementedError
 
     def score(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
         """The metric for each of ``points``, which are the batch's in some frame."""
-        return _logits(model, points, points, batch).argmax(dim=1).cpu() == labelled(batch)[1]
+        return logits_of(model, points, points, batch).argmax(dim=1).cpu() == labelled(batch)[1]
 
 
 def stacked(batch: Dataset) -> Tensor:
@@ -126,7 +117,7 @@ def labelled(batch: Dataset) -> tuple[Tensor, Tensor]:
     return stacked(batch), batch.labels.to(batch.points[0].device)
 
 
-def _logits(model: nn.Module, points: Tensor, clean: Tensor, batch: Dataset) -> Tensor:
+def logits_of(model: nn.Module, points: Tensor, clean: Tensor, batch: Dataset) -> Tensor:
     return Victim(adapt(model), clean, batch.frame).logits(points, torch.arange(len(points)))
 
 

@@ -9,25 +9,12 @@ from .. import geometry
 from ..data import Dataset
 from ..models.network import DESIGN_POINTS
 from .attackers import LearnedAERecipe, LGGANRecipe
+from .classifiers import ClassifierRecipe, OwnModelRecipe
 from .gan import GANRecipe, PriorRecipe
 from .recipe import Recipe, Step, some_turned, stacked, subset, uniform
 
 # Upsampled points closer together than this repel each other.
 _CROWDED = 0.03
-
-
-@dataclass(frozen=True)
-class OwnModelRecipe(Recipe):
-    """Cautious fine-tuning, which assumes nothing about the layers."""
-
-    unused = ("output_share", "sparse_until")
-
-    def points(self, available: int, progress: float) -> int:
-        return available
-
-    def optimisers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
-        trainable = [weight for weight in model.parameters() if weight.requires_grad]
-        return [torch.optim.AdamW(trainable, weight_decay=self.weight_decay)]
 
 
 @dataclass(frozen=True)
@@ -93,11 +80,11 @@ def _reshaped(points: Tensor) -> Tensor:
 
 
 RECIPES = {
-    "pointnet": Recipe(epochs=50),
-    "pointnet2-ssg": Recipe(epochs=24, sparse_until=(0.5, 0.9)),
-    "pointnet2-msg": Recipe(epochs=17, sparse_until=(0.55, 0.92)),
-    "dgcnn": Recipe(epochs=40),
-    "ldgcnn": Recipe(epochs=40),
+    "pointnet": ClassifierRecipe(epochs=50, tilt=0, shift=0.05),
+    "pointnet2-ssg": ClassifierRecipe(epochs=24, sparse_until=(0.5, 0.9)),
+    "pointnet2-msg": ClassifierRecipe(epochs=17, sparse_until=(0.55, 0.92)),
+    "dgcnn": ClassifierRecipe(epochs=40, label_smoothing=0.2),
+    "ldgcnn": ClassifierRecipe(epochs=40, label_smoothing=0.2),
     "autoencoder": ReconstructionRecipe(
         epochs=160,
         learning_rate=4e-3,
@@ -129,4 +116,13 @@ RECIPES = {
     "r-gan": PriorRecipe(epochs=50),
     "l-gan": PriorRecipe(epochs=50),
 }
-OWN_MODEL = OwnModelRecipe(epochs=10, learning_rate=5e-4, weight_decay=1e-4, turned_share=0)
+OWN_MODEL = OwnModelRecipe(
+    epochs=10,
+    learning_rate=5e-4,
+    weight_decay=1e-4,
+    turned_share=0,
+    any_heading=False,
+    tilt=0,
+    shift=0.05,
+    jitter=0,
+)
