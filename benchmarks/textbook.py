@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pointprobe.models.punet import OFFSET_UNIT, SCALES
+from pointprobe.architectures.punet import OFFSET_UNIT, SCALES
 
 
 def _squared_distances(a, b):

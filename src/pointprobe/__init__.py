@@ -11,13 +11,16 @@ if TYPE_CHECKING:
     from .defenses import load_defense
     from .errors import InputError
     from .generating import generate
-    from .models import GAN, adapt, load_model
+    from .architectures import GAN, Capabilities
+    from .models import Classifier, adapt, load_model
     from .reporting import Report
     from .training import train
 
 __all__ = [
     "GAN",
     "L2",
+    "Capabilities",
+    "Classifier",
     "Dataset",
     "InputError",
     "Linf",
@@ -43,7 +46,17 @@ __all__ = [
 ]
 
 # Cheapest to import first. Nothing is imported until it is used, so that `--help` is instant.
-_HOMES = ("errors", "data", "models", "defenses", "attacks", "training", "api", "generating")
+_HOMES = (
+    "errors",
+    "data",
+    "architectures",
+    "models",
+    "defenses",
+    "attacks",
+    "training",
+    "api",
+    "generating",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,7 @@ from .defenses.registry import DefenseLike
 from .errors import InputError
 from .models import load_model
 from .models.devices import check_device, move
-from .models.gan import gan_in
+from .architectures.gan import gan_in
 from .reporting.generation import GenerationReport
 from .studies.bench import Bench, ModelLike, ModelSource, as_source, named_defenses, named_models
 from .studies.generative.plan import Plan

@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 
 import pointprobe as pp
 from pointprobe import geometry
-from pointprobe.models.critics import Critic, PooledCritic
-from pointprobe.models.mixture import ClassMixture
-from pointprobe.models.tree import TreeLayer
+from pointprobe.architectures.critics import Critic, PooledCritic
+from pointprobe.architectures.mixture import ClassMixture
+from pointprobe.architectures.tree import TreeLayer
 from pointprobe.models.weights import build
 from pointprobe.training.shape_losses import PATCHES, outlier_and_uniformity
 

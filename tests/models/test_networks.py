@@ -11,7 +11,7 @@ from textbook import Textbook
 
 import pointprobe as pp
 from pointprobe import geometry
-from pointprobe.models import ARCHITECTURES
+from pointprobe.architectures import ARCHITECTURES
 from pointprobe.models.weights import build
 
 # These have no textbook form; tests/generative checks their parts, and the paper's large pair.

@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import load_file
 
 import pointprobe as pp
-from pointprobe.models import ARCHITECTURES
+from pointprobe.architectures import ARCHITECTURES
 from pointprobe.training.optimiser import orthogonalised
 from pointprobe.training.recipes import RECIPES
 

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from ..models.autoencoder import AutoEncoder
-from ..models.borrowing import frozen
+from ..architectures.autoencoder import AutoEncoder
+from ..models.modes import frozen
 from ..models.loading import load_network
 from .base import Task
 from .budgets import Budget

@@ -13,7 +13,7 @@ from ..data.dataset import check_clouds, checked_labels
 from ..errors import InputError, check_whole
 from ..geometry import Clouds
 from ..models.adapter import Model
-from ..models.borrowing import seeded
+from ..randomness import seeded
 from ..models.victim import Victim, borrowed
 from ..settings import Settings
 from .budgets import Ball, Budget

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from .. import geometry
 from ..errors import InputError
-from ..models.autoencoder import AutoEncoder
-from ..models.lggan import LGGAN
+from ..architectures.autoencoder import AutoEncoder
+from ..architectures.lggan import LGGAN
 from ..models.loading import load_network
-from ..models.network import Network
-from ..models.priors import RawGAN
+from ..architectures.network import Network
+from ..architectures.priors import RawGAN
 from .base import Attack, Proposal, Task
 from .budgets import Budget
 from .controls import matched_noise

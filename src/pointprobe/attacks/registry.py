@@ -1,7 +1,7 @@
 """The attacks, by name."""
 
 from ..errors import InputError, look_up
-from ..plugins import import_object, parse_arguments
+from ..user_code import import_object, parse_arguments
 from .adding import AddClusters, AddObjects, AddPoints, Attach
 from .adv3d import CW, Adv3D
 from .advpc import AdvPC

@@ -41,7 +41,7 @@ def generate(
             "such as 'modelnet40' (downloads 435 MB)"
         )
     from .. import generating
-    from ..plugins import parse_arguments
+    from ..user_code import parse_arguments
 
     reading: dict[str, Any] = {"up": up, "labels": labels}
     with training_progress("stage 2") as progress:

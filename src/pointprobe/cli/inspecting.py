@@ -39,7 +39,7 @@ def list_available() -> None:
     from ..attacks.budgets import BUDGETS
     from ..data.formats import SUFFIXES
     from ..defenses import DEFENSES
-    from ..models import ARCHITECTURES
+    from ..architectures import ARCHITECTURES
     from ..models.weights import BUNDLED, bundled_names, read_card
     from ..studies.generative.plan import PAPER_PLANS
     from ..studies.papers import STUDIES

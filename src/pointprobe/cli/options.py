@@ -103,7 +103,7 @@ class ModelOptions:
 
     def source(self, source: str) -> "ModelSource":
         from ..data.layouts import read_lines
-        from ..plugins import parse_arguments
+        from ..user_code import parse_arguments
         from ..studies.bench import ModelSource
 
         names, key = self.class_names, self.output_key

@@ -56,7 +56,7 @@ def train(
     from .. import training
     from ..data.loading import load_splits
     from ..errors import InputError
-    from ..plugins import parse_arguments
+    from ..user_code import parse_arguments
     from ..training.hardening import hardening
 
     model: Any = architecture

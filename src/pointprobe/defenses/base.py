@@ -12,7 +12,8 @@ from .. import geometry
 from ..data.dataset import check_clouds
 from ..errors import InputError
 from ..geometry import Clouds
-from ..models.borrowing import frozen, seeded
+from ..models.modes import frozen
+from ..randomness import seeded
 
 # The model behind a defence, for versions [B, N, 3] of one cloud.
 Classifier = Callable[[Tensor], Tensor]

@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor, nn
 
 from .. import geometry
-from ..models.autoencoder import AutoEncoder
+from ..architectures.autoencoder import AutoEncoder
 from ..models.loading import load_network
-from ..models.punet import PUNet
+from ..architectures.punet import PUNet
 from ..settings import checked_arguments
 from .base import Defense
 from .sor import SOR

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import InputError, describe, look_up
-from ..plugins import import_object, parse_arguments
+from ..user_code import import_object, parse_arguments
 from .base import Chain, Defense, OwnDefense
 from .learned import DUPNet, Reconstruction
 from .lowpass import LowPass

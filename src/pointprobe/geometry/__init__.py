@@ -27,7 +27,7 @@ from .normals import estimate_normals
 from .pooling import ball_pairs, grouped_mlp, pooled_mlp, pooled_winners
 from .search import ball_query, farthest_points, gather, knn, nearest_point
 from .spectrum import low_frequencies
-from .workers import parallel_map, worker_count
+from .workers import parallel_map, spans, worker_count
 
 __all__ = [
     "HAS_BFLOAT16",
@@ -67,5 +67,6 @@ __all__ = [
     "point_l2",
     "pooled_mlp",
     "pooled_winners",
+    "spans",
     "worker_count",
 ]

@@ -1,8 +1,7 @@
-"""Architectures, their weights, and the adapter for users' models."""
+"""Loading models, ours and the user's, and making each a `Classifier`."""
 
-from .gan import GAN
+from .classifier import Classifier
 from .loading import load_model
 from .probing import adapt
-from .registry import ARCHITECTURES
 
-__all__ = ["ARCHITECTURES", "GAN", "adapt", "load_model"]
+__all__ = ["Classifier", "adapt", "load_model"]

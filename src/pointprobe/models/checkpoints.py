@@ -12,9 +12,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from ..architectures.network import Network
 from ..errors import InputError
 from ..files import reading
-from .network import Network
 from .weights import build
 
 State = dict[str, Tensor]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,35 +11,45 @@ from ..data import Dataset, modelnet
 from ..data.classes import positions_of
 from ..data.dataset import checked_labels
 from ..errors import InputError
-from .adapter import Adapter
-from .victim import borrowed
+from .classifier import Classifier
 
 
-def matched_classes(
-    name: str, adapter: Adapter, count: int, data: Dataset
-) -> tuple[tuple[str, ...], Tensor | None, Tensor | None]:
-    """The names of the model's ``count`` outputs, the labels as outputs, and the model's number
-    for each of the data's classes (None where they are the same).
-    """
-    names = _class_names(name, adapter, count, data)
-    labels, numbering = data.labels, None
-    if labels is not None:
-        if data.class_names:
-            numbering = _numbering(name, names, data, labels)
-            labels = numbering[labels]
-        checked_labels(labels, len(data), len(names))
-    return names, labels, numbering
+class Classes(NamedTuple):
+    """A model's classes, and how those of a data set map to them."""
+
+    names: tuple[str, ...]
+    # The model's number for each of the data's classes, or None where they are the same.
+    numbering: Tensor | None
+
+    def renumbered(self, data: Dataset) -> Dataset:
+        """``data``, with its labels and targets as the model's outputs."""
+        labels, targets = (
+            x if x is None or self.numbering is None else self.numbering[x]
+            for x in (data.labels, data.targets)
+        )
+        return replace(data, labels=labels, targets=targets, class_names=self.names)
 
 
-def in_numbering_of(adapter: Adapter, data: Dataset) -> Dataset:
-    with borrowed(adapter, data.points[:1]) as victim:
-        names, labels, _ = matched_classes("the model", adapter, victim.classes(), data)
-    return replace(data, labels=labels, class_names=names, targets=None)
+def matched_classes(name: str, classifier: Classifier, data: Dataset) -> Classes:
+    """``name`` is what errors call the model."""
+    names = _class_names(name, classifier, classifier.class_count(data), data)
+    if data.labels is None:
+        return Classes(names, None)
+    if not data.class_names:
+        checked_labels(data.labels, len(data), len(names))
+        return Classes(names, None)
+    used = data.labels if data.targets is None else torch.cat([data.labels, data.targets])
+    return Classes(names, _numbering(name, names, data, used))
 
 
-def _class_names(name: str, adapter: Adapter, count: int, data: Dataset) -> tuple[str, ...]:
+def in_numbering_of(classifier: Classifier, data: Dataset) -> Dataset:
+    data = replace(data, targets=None)
+    return matched_classes("the model", classifier, data).renumbered(data)
+
+
+def _class_names(name: str, classifier: Classifier, count: int, data: Dataset) -> tuple[str, ...]:
     """A model that names no classes is taken to have the data's, or else ModelNet40's."""
-    stated = adapter.interface.class_names
+    stated = classifier.interface.class_names
     if stated is not None and len(stated) != count:
         raise InputError(f"{name} has {count} outputs but {len(stated)} class names")
     if stated is not None and stated != _numbers(count):

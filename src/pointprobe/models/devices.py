@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
+from ..architectures.capabilities import capabilities_of
 from ..errors import InputError, describe
-from .network import Network
 
 
 def check_device(device: str) -> None:
@@ -17,9 +17,9 @@ def check_device(device: str) -> None:
 
 
 def move(model: Any, device: str) -> Any:
-    """ "auto" takes a built-in network to a GPU, if there is one, and leaves any other model."""
+    """ "auto" takes a portable model to a GPU, if there is one, and leaves any other model."""
     if device != "auto":
         return model.to(device)
-    if isinstance(getattr(model, "model", model), Network):
+    if capabilities_of(model).portable:
         return model.to("cuda" if torch.cuda.is_available() else "cpu")
     return model

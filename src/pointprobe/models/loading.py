@@ -6,18 +6,22 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from torch import nn
 
+from ..architectures.network import DESIGN_POINTS, Network
+from ..architectures.registry import ARCHITECTURES
+from ..data.shapes import probe_clouds
 from ..errors import InputError, describe, unknown_name
-from ..plugins import import_object
-from .adapter import Model
-from .borrowing import seeded, switch_mode
+from ..randomness import seeded
+from ..user_code import imported
 from .checkpoints import load_known_layout, load_state, read_state
-from .network import Network
+from .classifier import Classifier
+from .interface import Model
+from .modes import frozen, switch_mode
 from .probing import adapt
 from .programs import fixed_sizes, load_program
-from .registry import ARCHITECTURES
-from .weights import BUNDLED, bundled_names, load_weights, read_card
+from .weights import BUNDLED, bundled_names, load_weights, read_card, read_trained_on
 
 Source = str | PathLike[str]
 N = TypeVar("N", bound=Network)
@@ -33,11 +37,23 @@ def load_model(
     arguments: Mapping[str, Any] | None = None,
     **interface: Any,
 ) -> nn.Module:
-    """A module in eval mode, from [B, N, 3] to logits (or to points, for an auto-encoder).
+    """Load a model, in eval mode.
 
-    ``source`` is a bundled name; a weight file, checkpoint, TorchScript or ``torch.export`` file;
-    or code, as ``file.py:name`` or ``package.module:name``, which is called with ``arguments`` and
-    given ``weights``. Other keywords go to ``adapt``.
+    Args:
+        source: A bundled name; a weight file or checkpoint; a TorchScript or ``torch.export``
+            file; or code, as ``file.py:name`` or ``package.module:name``. The last three are run.
+        weights: A checkpoint to load into the code's model, or into a built-in architecture.
+        arguments: Keywords for the model's constructor.
+        **interface: As for ``adapt``.
+
+    Shapes:
+        A classifier maps [B, N, 3] to logits [B, K], and an auto-encoder to [B, 1024, 3].
+
+    Example:
+        >>> import pointprobe as pp
+        >>> model = pp.load_model("pointnet")
+        >>> model(pp.load_data("shapes", limit=2).points).shape
+        torch.Size([2, 40])
     """
     name, arguments = str(source), dict(arguments or {})
     model: Model
@@ -50,7 +66,7 @@ def load_model(
             raise InputError(f"{name} holds its own weights, so it takes no others")
         model, defaults = _from_file(Path(name), None, arguments)
     elif ":" in name:
-        model, defaults = _from_code(name, weights, arguments), {}
+        return _classifier_from_code(name, weights, arguments, interface)
     else:
         raise _unknown(name)
     if getattr(model, "card", None) and not interface.keys() - {"probe_points"}:
@@ -75,14 +91,43 @@ def _from_file(path: Path, expected: str | None, arguments: dict[str, Any]) -> t
             raise InputError(f"{path} holds a {card.architecture}, not a {expected}")
         return load_weights(path, card, **arguments), {}
     if (program := load_program(path)) is not None:
+        if arguments:
+            raise InputError(f"{path} is built already, so it takes no arguments")
         switch_mode(program, training=False)
         return program, fixed_sizes(program)
     return load_known_layout(path, expected, **arguments), _FOREIGN_FRAME
 
 
-def _from_code(reference: str, weights: Source | None, arguments: dict[str, Any]) -> Model:
-    with seeded(0):  # So that a model given no weights is at least the same each time.
-        model = import_object(reference)
+def _classifier_from_code(
+    reference: str, weights: Source | None, arguments: dict[str, Any], interface: dict[str, Any]
+) -> Classifier:
+    classifier = adapt(_from_code(reference, weights, arguments, seed=0), **interface)
+    if weights is not None:
+        return classifier.changed(trained_on=read_trained_on(Path(weights)))
+    if not list(classifier.parameters()):
+        return classifier
+    # The code may load weights itself. If it does not, another seed builds another model.
+    twin = classifier.changed(model=_from_code(reference, None, arguments, seed=1))
+    points = classifier.interface.points or interface.get("probe_points", DESIGN_POINTS)
+    if torch.allclose(_sample_logits(classifier, points), _sample_logits(twin, points), atol=1e-4):
+        return classifier
+    return classifier.changed(
+        doubts=("has random weights, since none were loaded: give --weights",)
+    )
+
+
+@torch.no_grad()
+def _sample_logits(classifier: Classifier, points: int) -> torch.Tensor:
+    with frozen(classifier.model), seeded(0):
+        return classifier(probe_clouds(1, points).to(classifier.device))
+
+
+def _from_code(
+    reference: str, weights: Source | None, arguments: dict[str, Any], seed: int
+) -> Model:
+    with seeded(seed), imported(reference) as model:
+        if arguments and isinstance(model, nn.Module):
+            raise InputError(f"{reference} is built already, so it takes no arguments")
         if not isinstance(model, nn.Module) and (arguments or _builds_a_model(model)):
             try:
                 model = model(**arguments)

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..architectures.network import DESIGN_POINTS
 from ..data.shapes import probe_clouds
 from ..errors import InputError, describe
-from .adapter import Adapter, Interface, Layout, Model
-from .borrowing import frozen, seeded
-from .network import DESIGN_POINTS, Network
+from ..randomness import seeded
+from .classifier import Classifier
+from .interface import Interface, Layout, Model, first_parameter, logits_of, raw_output
+from .modes import frozen
 
 _LAYOUTS: dict[Layout, str] = {
     "bnc": "[B, N, {}]",
@@ -24,37 +26,39 @@ _LAYOUTS: dict[Layout, str] = {
 _SCORE_NAMES = ("logits", "log_probs", "probs", "probabilities", "scores", "pred", "out", "output")
 
 
-def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) -> Adapter:
-    """Wrap any classifier so that it maps z-up clouds [B, N, 3] to logits.
+def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) -> Classifier:
+    """Wrap any classifier so that it maps z-up clouds [B, N, 3] to logits [B, K].
 
-    ``interface`` gives fields of ``Interface``: what a probe cannot find (``up``,
-    ``normalisation``, ``class_names``), or what it should not try to. The probe's clouds have
-    ``probe_points`` points.
+    The model is called on built-in shapes to find what it takes and returns.
+
+    Args:
+        model: A module or a function. It is not changed.
+        probe_points: How many points those shapes have.
+        **interface: What a probe cannot find (``up``, ``normalisation``, ``class_names``,
+            ``points``), or what it should not try to (``layout``, ``normals``, ``batch_size``,
+            ``output``, ``output_key``).
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> layers = torch.nn.Conv1d(3, 5, 1), torch.nn.AdaptiveMaxPool1d(1)
+        >>> pp.adapt(torch.nn.Sequential(*layers), up="y").interface.layout
+        'bcn'
     """
     if not callable(model):
         raise InputError(f"a model is a module or a callable, not {type(model).__name__}")
-    if isinstance(model, Adapter):
-        return Adapter(model.model, model.interface.changed(**interface))
-    if isinstance(model, Network):
-        known: dict[str, Any] = {
-            "layout": "bnc",
-            "normals": model.channels == 6,
-            "points": model.card.points if model.card else DESIGN_POINTS,
-            "batch_size": 0,
-            "output": "logits",
-            "class_names": model.card.class_names if model.card else None,
-        }
-        return Adapter(model, Interface(**known | interface))
+    if isinstance(model, Classifier):
+        return model.changed(interface=model.interface.changed(**interface))
+    if declared := getattr(model, "declared_interface", None):
+        trained_on = getattr(model, "trained_on", frozenset())
+        return Classifier(model, Interface(**declared | interface), trained_on=trained_on)
 
     points = interface.get("points") or probe_points
     failures: dict[str, str] = {}
     for candidate in _candidates(model, Interface(**interface)):
-        adapter = Adapter(model, candidate)
-        clouds = probe_clouds(candidate.batch_size or 2, points).to(adapter.device)
+        clouds = probe_clouds(candidate.batch_size or 2, points).to(first_parameter(model).device)
         try:
             with frozen(model), seeded(0), torch.no_grad():
-                adapter.interface = _with_output(candidate, adapter.call(clouds), len(clouds))
-                return _able_to_take_one(adapter, clouds)
+                return _probed(model, candidate, clouds)
         except Exception as error:
             reason = str(error) if isinstance(error, InputError) else describe(error)
             failures.setdefault(reason, _input_of(candidate))
@@ -62,13 +66,24 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
     raise InputError(f"the model accepts no known input of {points} points a cloud; {tried}")
 
 
-def _able_to_take_one(adapter: Adapter, clouds: Tensor) -> Adapter:
-    """A model whose ``squeeze()`` swallows a batch of one is always given pairs."""
+def as_classifier(model: Model, points: int) -> Classifier:
+    """As ``adapt``, for a model that is about to be tested on clouds of this many points."""
+    classifier = adapt(model, probe_points=points)
+    if not getattr(classifier.model, "classifies", True):
+        raise InputError("an auto-encoder, an upsampler or a critic is not a classifier")
+    return classifier
+
+
+def _probed(model: Model, candidate: Interface, clouds: Tensor) -> Classifier:
+    interface = _with_output(candidate, raw_output(model, candidate, clouds), len(clouds))
     try:
-        adapter(clouds[:1])
-    except Exception:
-        adapter.interface = adapter.interface.changed(batch_size=len(clouds))
-    return adapter
+        first = logits_of(model, interface, clouds[:1])
+    except Exception:  # A model whose squeeze() swallows a batch of one is always given pairs.
+        interface = interface.changed(batch_size=len(clouds))
+        first = logits_of(model, interface, clouds[:1])
+    again = logits_of(model, interface, clouds[:1])
+    is_random = not torch.allclose(first, again, atol=1e-4, equal_nan=True)
+    return Classifier(model, interface, is_random=is_random)
 
 
 def describe_interface(interface: Interface) -> str:

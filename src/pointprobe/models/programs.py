@@ -1,6 +1,7 @@
 """Models saved with their code: TorchScript and ``torch.export`` files."""
 
-import pickle
+import io
+import json
 import re
 import zipfile
 from pathlib import Path
@@ -10,6 +11,14 @@ from torch import nn
 
 from ..errors import InputError
 from ..files import reading
+
+_RAW_TENSOR = r"(weight|tensor)_\d+"
+# The members of an exported program that PyTorch reads as text or as a tensor's bytes.
+_NEVER_UNPICKLED = (
+    r"version|serialized_exported_program\.json|extra_files/.*|[^/]+/"
+    r"(archive_format|archive_version|byteorder|\.data/[^/]+|models/[^/]+\.json|extra/.*"
+    rf"|data/(weights|constants)/{_RAW_TENSOR})"
+)
 
 
 def load_program(path: Path) -> nn.Module | None:
@@ -40,13 +49,22 @@ def fixed_sizes(program: nn.Module) -> dict[str, int]:
 
 
 def _refuse_pickles(archive: zipfile.ZipFile) -> None:
-    """``torch.export.load`` unpickles whatever it finds, so look first."""
-    for name in archive.namelist():
-        with archive.open(name) as member:
-            if name.endswith("_config.json") and re.search(rb'"use_pickle":\s*true', member.read()):
-                raise InputError("it holds pickled objects, which could run code")
-            if name.endswith(".pt") and archive.getinfo(name).file_size:
-                try:
-                    torch.load(member, weights_only=True)
-                except pickle.UnpicklingError as error:
-                    raise InputError("it holds pickled objects, which could run code") from error
+    """``torch.export.load`` unpickles what it finds, whatever its name, so look at it all first."""
+    for entry in archive.infolist():
+        if entry.file_size and not _holds_only_data(entry.filename, archive.read(entry)):
+            raise InputError("it holds pickled objects, which could run code")
+
+
+def _holds_only_data(name: str, content: bytes) -> bool:
+    if name.endswith("_config.json"):
+        return all(
+            not payload["use_pickle"] and re.fullmatch(_RAW_TENSOR, payload["path_name"])
+            for payload in json.loads(content)["config"].values()
+        )
+    if re.fullmatch(_NEVER_UNPICKLED, name):
+        return True
+    try:
+        torch.load(io.BytesIO(content), weights_only=True)
+    except Exception:  # Whatever is not plain tensors, however that shows.
+        return False
+    return True

@@ -2,39 +2,23 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from inspect import signature
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from pydantic import BaseModel, ConfigDict
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from ..architectures.card import Card
+from ..architectures.network import Network
+from ..architectures.registry import ARCHITECTURES
 from ..errors import InputError, look_up
 from ..files import atomic, reading
-from .network import Network
-from .registry import ARCHITECTURES
 
 BUNDLED = Path(__file__).parent / "bundled"
-
-
-class Card(BaseModel):
-    """What a set of weights expects, where it came from and how well it does."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    format_version: Literal[1] = 1
-    architecture: str
-    class_names: tuple[str, ...]
-    up: Literal["z"] = "z"
-    normalisation: Literal["unit sphere"] = "unit sphere"
-    points: int
-    command: str
-    data: str
-    data_licence: str
-    metrics: dict[str, float] = {}
 
 
 def bundled_names() -> list[str]:
@@ -61,15 +45,36 @@ def halved(network: Network) -> dict[str, Tensor]:
     }
 
 
-def save_weights(network: Network, card: Card, path: Path) -> None:
-    with atomic(path) as scratch:
-        save_file(halved(network), scratch, metadata={"card": card.model_dump_json()})
+def save_weights(
+    network: Network, card: Card, path: Path, trained_on: Collection[str] = ()
+) -> None:
+    """``trained_on`` holds the fingerprints of the training clouds, where they are known."""
+    _save(halved(network), path, trained_on, card=card.model_dump_json())
 
 
-def save_state(model: nn.Module, path: Path) -> None:
+def save_state(model: nn.Module, path: Path, trained_on: Collection[str] = ()) -> None:
     """A plain state dict, at full precision."""
-    with atomic(path) as scratch:  # Copies, since the format refuses tensors that share memory.
-        save_file({k: v.contiguous().clone() for k, v in model.state_dict().items()}, scratch)
+    # Copies, since the format refuses tensors that share memory.
+    _save({k: v.contiguous().clone() for k, v in model.state_dict().items()}, path, trained_on)
+
+
+def _save(state: dict[str, Tensor], path: Path, trained_on: Collection[str], **texts: str) -> None:
+    if trained_on:
+        texts["trained_on"] = " ".join(sorted(trained_on))
+    with atomic(path) as scratch:
+        save_file(state, scratch, metadata=texts or None)
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """The texts that a safetensors file carries. Any other file has none."""
+    if path.suffix.lower() != ".safetensors":
+        return {}
+    with reading(path), safe_open(path, framework="pt") as file:
+        return file.metadata() or {}
+
+
+def read_trained_on(path: Path) -> frozenset[str]:
+    return frozenset(read_metadata(path).get("trained_on", "").split())
 
 
 def build(architecture: str, classes: int, **arguments: Any) -> Network:
@@ -85,10 +90,8 @@ def build(architecture: str, classes: int, **arguments: Any) -> Network:
 
 def read_card(path: Path) -> Card | None:
     """The card of a file that ``pointprobe train`` wrote, or None for any other file."""
-    if path.suffix.lower() != ".safetensors":
-        return None
-    with reading(path), safe_open(path, framework="pt") as file:
-        text = (file.metadata() or {}).get("card")
+    text = read_metadata(path).get("card")
+    with reading(path):
         if text and json.loads(text)["format_version"] > 1:
             raise InputError("its format needs a newer pointprobe")
         return Card.model_validate_json(text) if text else None
@@ -99,5 +102,5 @@ def load_weights(path: Path, card: Card, **arguments: Any) -> Network:
     network = build(card.architecture, len(card.class_names), **arguments)
     with reading(path):
         network.load_state_dict(load_file(path))
-    network.card = card
+    network.card, network.trained_on = card, read_trained_on(path)
     return network.eval().requires_grad_(False)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..data.drawing import thinned
 from ..errors import InputError
-from ..models.autoencoder import AutoEncoder
+from ..architectures.autoencoder import AutoEncoder
 from ..models.loading import load_network
 from ..studies.evaluation import Evaluation
 from ..studies.grid import SetKey

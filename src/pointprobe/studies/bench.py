@@ -19,7 +19,7 @@ from ..models import adapt, load_model
 from ..models.adapter import Adapter, Model
 from ..models.checkpoints import load_state, read_state
 from ..models.devices import move
-from ..models.network import DESIGN_POINTS
+from ..architectures.network import DESIGN_POINTS
 from .grid import ADVERSARIAL_TRAINING, Judge
 from .subjects import Subject, distinct, subject
 

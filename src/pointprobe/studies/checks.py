@@ -15,8 +15,9 @@ from ..data.splits import balanced_sample
 from ..errors import InputError
 from ..models import adapt
 from ..models.adapter import Normalisation
-from ..models.borrowing import frozen, seeded
-from ..models.network import Network
+from ..models.modes import frozen
+from ..randomness import seeded
+from ..architectures.network import Network
 from ..models.probing import describe_interface
 from ..models.victim import Victim
 from ..models.weights import weights_digest

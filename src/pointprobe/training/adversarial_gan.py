@@ -13,8 +13,9 @@ from torch import Tensor
 from .. import geometry
 from ..attacks.losses import shortfall
 from ..data import Dataset
-from ..models.borrowing import frozen, seeded
-from ..models.gan import GAN
+from ..models.modes import frozen
+from ..randomness import seeded
+from ..architectures.gan import GAN
 from ..models.weights import save_state, weights_digest
 from .gan import GANRecipe
 from .loop import Progress, Run

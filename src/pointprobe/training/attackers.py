@@ -13,7 +13,7 @@ from .. import geometry
 from ..data import Dataset
 from ..data.classes import number_of
 from ..models import load_model
-from ..models.borrowing import frozen
+from ..models.modes import frozen
 from .optimiser import adam, optimisers
 from .recipe import PLAIN, BatchSize, Recipe, Share, Step, Turn, labelled, subset
 

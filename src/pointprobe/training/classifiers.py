@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..data import Dataset
 from ..data.frames import turned
-from ..models.network import Network
+from ..architectures.network import Network
 from .recipe import Recipe, Share, Step, labelled, logits_of, subset, uniform
 
 

@@ -17,11 +17,12 @@ from ..errors import InputError, check_whole, look_up
 from ..files import check_unused, check_writable
 from ..models import adapt, load_model
 from ..models.adapter import Model
-from ..models.borrowing import frozen, seeded, switch_mode
+from ..models.modes import frozen, switch_mode
+from ..randomness import seeded
 from ..models.classes import in_numbering_of
 from ..models.devices import check_device, move
-from ..models.gan import GAN, gan_in
-from ..models.network import DESIGN_POINTS, Network
+from ..architectures.gan import GAN, gan_in
+from ..architectures.network import DESIGN_POINTS, Network
 from ..models.weights import (
     Card,
     build,

@@ -12,10 +12,10 @@ from torch import Tensor
 from .. import geometry
 from ..data import Dataset
 from ..models import load_model
-from ..models.borrowing import frozen
-from ..models.critics import Critic
-from ..models.gan import GAN
-from ..models.priors import LatentGAN
+from ..models.modes import frozen
+from ..architectures.critics import Critic
+from ..architectures.gan import GAN
+from ..architectures.priors import LatentGAN
 from .optimiser import adam, optimisers
 from .recipe import PLAIN, BatchSize, Diverged, Recipe, Share, Step, Turn, labelled, stacked, subset
 from .shape_losses import mismatch, outlier_and_uniformity

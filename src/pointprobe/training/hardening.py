@@ -14,7 +14,7 @@ from ..attacks.registry import parse_attack
 from ..data import Dataset
 from ..data.frames import Frame
 from ..errors import InputError, check_whole, look_up
-from ..models.network import Network
+from ..architectures.network import Network
 from ..models.victim import borrowed
 
 # The default attack and budget of each form.

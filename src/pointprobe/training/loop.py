@@ -15,7 +15,8 @@ from ..data.drawing import grid
 from ..data.frames import turned
 from ..errors import InputError
 from ..files import atomic
-from ..models.borrowing import reseed, switch_mode
+from ..models.modes import switch_mode
+from ..randomness import reseed
 from .hardening import Hardening, with_examples
 from .recipe import Diverged, Recipe, Step, stacked
 

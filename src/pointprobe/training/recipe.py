@@ -12,7 +12,7 @@ from ..data import Dataset
 from ..data.frames import turned
 from ..errors import InputError
 from ..models import adapt
-from ..models.network import DESIGN_POINTS
+from ..architectures.network import DESIGN_POINTS
 from ..models.victim import Victim
 from ..settings import changed_dataclass
 from .hardening import Hardening

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .. import geometry
 from ..data import Dataset
-from ..models.network import DESIGN_POINTS
+from ..architectures.network import DESIGN_POINTS
 from .attackers import LearnedAERecipe, LGGANRecipe
 from .classifiers import ClassifierRecipe, OwnModelRecipe
 from .gan import GANRecipe, PriorRecipe

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ... import geometry
 from ...models import load_model
-from ...models.pointnet import PointNet
+from ...architectures.pointnet import PointNet
 from .plan import EMD_POINTS
 
 _LATTICE = 28

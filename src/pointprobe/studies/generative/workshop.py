@@ -18,10 +18,10 @@ from ...attacks.registry import parse_attack
 from ...data import Dataset
 from ...data.classes import number_of
 from ...errors import InputError
-from ...models.borrowing import seeded
+from ...randomness import seeded
 from ...models.checkpoints import load_state, read_state
 from ...models.classes import in_numbering_of
-from ...models.gan import GAN
+from ...architectures.gan import GAN
 from ...models.weights import weights_digest
 from ...training import train
 from ...training.adversarial_gan import Goal, SecondStage, second_stage

@@ -1,13 +1,11 @@
-"""Using the caller's models and random state, and leaving both as they were found."""
+"""Using the caller's models in another mode or precision, and leaving them as they were found."""
 
-import random
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from weakref import WeakSet
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -76,26 +74,3 @@ def full_precision(device: torch.device) -> Iterator[None]:
             for part in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
                 hold(part, "fp32_precision", "ieee")
         yield
-
-
-def reseed(seed: int) -> None:
-    """Seed every global generator that a model might draw from."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Run with seeded global generators, and restore them afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices=devices):
-            reseed(seed)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

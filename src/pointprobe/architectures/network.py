@@ -1,6 +1,6 @@
 """What every built-in architecture shares."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -8,9 +8,8 @@ from torch import Tensor, nn
 from .. import geometry
 from ..errors import InputError
 from ..geometry import Clouds
-
-if TYPE_CHECKING:
-    from .weights import Card
+from .capabilities import Capabilities
+from .card import Card
 
 # The density for which the papers chose their neighbourhoods.
 DESIGN_POINTS = 1024
@@ -26,10 +25,37 @@ class Network(nn.Module):
     chunk_points: ClassVar[int] = 8192
     # Whether the result is logits, and not points.
     classifies: ClassVar[bool] = True
+    order_invariant: ClassVar[bool] = True
 
     # 6 for a network that takes normals after the coordinates.
     channels = 3
-    card: "Card | None" = None
+    card: Card | None = None
+    # Fingerprints of its training clouds, where those came from a source without splits.
+    trained_on: frozenset[str] = frozenset()
+
+    @property
+    def capabilities(self) -> Capabilities:
+        has_kernels = geometry.has_kernels(next(self.parameters()))
+        return Capabilities(
+            thread_safe=has_kernels,
+            batch_invariant=has_kernels,
+            order_invariant=self.order_invariant,
+            any_size=True,
+            portable=True,
+            batch_points=8192,
+        )
+
+    @property
+    def declared_interface(self) -> dict[str, Any]:
+        """What a probe would otherwise have to find."""
+        return {
+            "layout": "bnc",
+            "normals": self.channels == 6,
+            "points": self.card.points if self.card else DESIGN_POINTS,
+            "batch_size": 0,
+            "output": "logits",
+            "class_names": self.card.class_names if self.card else None,
+        }
 
     def compute(self, points: Tensor) -> Tensor:
         raise NotImplementedError

@@ -1,7 +1,9 @@
 """Users' models, in the forms they come in, all give the logits of the plain form."""
 
 import argparse
+import io
 import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,6 @@ from safetensors.torch import save_file
 from torch import nn
 
 import pointprobe as pp
-from pointprobe.models.victim import borrowed
 from pointprobe.models.weights import build
 
 
@@ -72,9 +73,9 @@ def test_normals_come_from_the_attacked_points():
         return x[..., 3:].abs().mean(1) @ torch.eye(3)
 
     flat = torch.rand(1, 200, 3) * torch.tensor([1, 1, 0])
-    with borrowed(pp.adapt(mean_normal, normals=True, output="logits"), flat) as victim:
-        assert victim.predict(flat).item() == 2
-        assert victim.predict(flat.flip(2)).item() == 0
+    classifier = pp.adapt(mean_normal, normals=True, output="logits")
+    assert classifier.predict(flat, pp.Dataset(flat)).item() == 2
+    assert classifier.predict(flat.flip(2), pp.Dataset(flat)).item() == 0
     assert pp.adapt(nn.Sequential(nn.Linear(6, 1), nn.Flatten())).interface.normals
 
 
@@ -82,9 +83,9 @@ def test_normals_come_from_the_attacked_points():
 def test_normalisation_is_fixed_from_the_clean_cloud(normalisation, corner):
     clean = torch.tensor([[[0.1, 0.1, 0.1], [0.5, 0.5, 0.5]]])
     last_point = pp.adapt(lambda x: x[:, -1], normalisation=normalisation, output="logits")
-    with borrowed(last_point, clean) as victim:
-        assert victim.exact_logits(clean)[0].tolist() == pytest.approx([corner] * 3)
-        assert victim.exact_logits(clean + 0.2)[0].tolist() == pytest.approx([2 * corner] * 3)
+    for points, expected in ((clean, corner), (clean + 0.2, 2 * corner)):
+        found = last_point.verdict_logits(points, pp.Dataset(clean))
+        assert found[0].tolist() == pytest.approx([expected] * 3)
 
 
 def test_a_model_that_fits_nothing_is_refused_with_its_own_error():
@@ -127,7 +128,8 @@ def test_code_takes_arguments_and_weights_however_they_were_saved(style, points,
         pp.load_model(f"{__file__}:Tiny", weights=path)
 
 
-def test_a_file_finds_its_own_package(points, tmp_path):
+def test_a_file_finds_its_own_package(points, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     package = tmp_path / "their_nets"
     package.mkdir()
     (package / "__init__.py").write_text("SCALE = 2")
@@ -165,6 +167,16 @@ def test_pickled_code_in_an_exported_program_is_never_run(tiny, points, tmp_path
     with pytest.raises(pp.InputError, match="pickled objects"):
         pp.load_model(tmp_path / "model.pt2")
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("member", ["serialized_state_dict.json", "serialized_constants.json"])
+def test_pickled_code_under_a_harmless_name_is_never_run(member, tmp_path):
+    torch.save({"a": Trap(tmp_path / "sprung")}, payload := io.BytesIO())
+    with zipfile.ZipFile(tmp_path / "model.pt2", "w") as archive:
+        archive.writestr("serialized_exported_program.json", "{}")
+        archive.writestr(member, payload.getvalue())
+    with pytest.raises(pp.InputError, match="pickled objects"):
+        pp.load_model(tmp_path / "model.pt2")
 
 
 def as_if_defense(key):
@@ -212,16 +224,14 @@ def test_well_known_checkpoints_load_into_our_networks(
 def test_verdicts_are_in_full_precision_whatever_the_caller_has_set():
     model, points = nn.Sequential(nn.Flatten(), nn.Linear(3072, 40)), torch.randn(2, 1024, 3)
     settings = []
-    with borrowed(model, points) as victim:
-        expected = victim.exact_logits(points)
-        model.register_forward_hook(
-            lambda *_: settings.append(torch.get_float32_matmul_precision())
-        )
-        torch.set_float32_matmul_precision("medium")
-        try:
-            with torch.autocast("cpu"):
-                assert torch.equal(victim.exact_logits(points), expected)
-            assert torch.get_float32_matmul_precision() == "medium"
-        finally:
-            torch.set_float32_matmul_precision("highest")
+    classifier, data = pp.adapt(model), pp.Dataset(points)
+    expected = classifier.verdict_logits(points, data)
+    model.register_forward_hook(lambda *_: settings.append(torch.get_float32_matmul_precision()))
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu"):
+            assert torch.equal(classifier.verdict_logits(points, data), expected)
+        assert torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
     assert set(settings) == {"highest"}

@@ -92,6 +92,9 @@ class MultiScale(nn.Module):
 
 
 class _PointNet2(Network):
+    # Sampling starts at the first point, and a ball takes the first points inside it.
+    order_invariant = False
+
     def __init__(
         self, classes: int, sa1: nn.Module, sa2: nn.Module, channels: int, normals: bool
     ) -> None:

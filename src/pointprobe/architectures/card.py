@@ -1,0 +1,22 @@
+"""The record that travels with trained weights."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Card(BaseModel):
+    """What a set of weights expects, where it came from and how well it does."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: Literal[1] = 1
+    architecture: str
+    class_names: tuple[str, ...]
+    up: Literal["z"] = "z"
+    normalisation: Literal["unit sphere"] = "unit sphere"
+    points: int
+    command: str
+    data: str
+    data_licence: str
+    metrics: dict[str, float] = {}

@@ -1,0 +1,230 @@
+"""The model under test: any classifier, made to take [B, N, 3] and return logits."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import geometry
+from ..architectures.capabilities import Capabilities, capabilities_of
+from ..data import Dataset
+from ..errors import InputError, describe
+from ..geometry import Clouds
+from ..randomness import Draws, reseed, seeded
+from .interface import Interface, Model, first_parameter, logits_of
+from .modes import frozen, full_precision
+from .origin import Origin
+
+# How many points go through a model at once for verdicts, where clouds may share a batch.
+_VERDICT_POINTS = 65536
+# A lead below this share of the largest logit may not survive another batch's rounding.
+_CLOSE_CALL = 0.02
+# The draws of a random defence over which an attack averages each pass.
+_DEFENSE_DRAWS = 2
+# Keeps a verdict's draws apart from any that an attack sees.
+_FOR_VERDICT, _FOR_MODEL = 0, -1
+
+
+class Preprocessor(Protocol):
+    """What a classifier needs of the defence before it."""
+
+    gradient: Any
+    capabilities: Any
+
+    def apply_to(
+        self, points: Tensor, draws: Draws, model: Callable[[Tensor, slice], Tensor] | None
+    ) -> Clouds: ...
+
+
+class Classifier(nn.Module):
+    """A model, its interface and any defence before it: z-up clouds in, logits out.
+
+    ``pp.adapt`` and ``pp.load_model`` make one. It never changes: ``behind`` and ``changed`` give
+    another that shares the model.
+
+    Args:
+        model: The module or function that is called.
+        interface: What it expects and returns, with nothing left to probe.
+        defense: What the clouds pass through first.
+        is_random: Whether the model draws random numbers even in eval mode.
+        trained_on: Fingerprints of clouds that its weights are known to have been trained on.
+        doubts: What loading it found to be wrong, as sentences that follow its name.
+
+    Shapes:
+        Clouds [B, N, 3], or a list of [N, 3], give logits [B, K].
+
+    Example:
+        >>> import pointprobe as pp
+        >>> classifier = pp.adapt(pp.load_model("pointnet")).behind(pp.load_defense("sor"))
+        >>> classifier(pp.load_data("shapes", limit=2).points).shape
+        torch.Size([2, 40])
+    """
+
+    model: Model
+    interface: Interface
+    defense: Preprocessor | None
+    is_random: bool
+    trained_on: frozenset[str]
+    doubts: tuple[str, ...]
+
+    def __init__(
+        self,
+        model: Model,
+        interface: Interface,
+        defense: Preprocessor | None = None,
+        *,
+        is_random: bool = False,
+        trained_on: frozenset[str] = frozenset(),
+        doubts: tuple[str, ...] = (),
+    ) -> None:
+        super().__init__()
+        super().__setattr__("model", model)
+        self.training = getattr(model, "training", False)
+        # Not a submodule, so that the state dict and the mode are the model's alone.
+        vars(self).update(
+            interface=interface,
+            defense=defense,
+            is_random=is_random,
+            trained_on=trained_on,
+            doubts=doubts,
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Classifier.__annotations__:
+            raise AttributeError(f"a Classifier does not change; use changed({name}=...)")
+        super().__setattr__(name, value)
+
+    def changed(self, **parts: Any) -> "Classifier":
+        """A copy with other values for some of the constructor's arguments."""
+        own = {name: getattr(self, name) for name in Classifier.__annotations__}
+        return Classifier(**own | parts)
+
+    def behind(self, defense: Preprocessor | None) -> "Classifier":
+        return self.changed(defense=defense)
+
+    @property
+    def device(self) -> torch.device:
+        return first_parameter(self.model).device
+
+    @property
+    def capabilities(self) -> Capabilities:
+        """What holds for the model and its defence together."""
+        own = capabilities_of(self.model)
+        if self.defense is None:
+            return own
+        theirs = capabilities_of(self.defense)
+        return own._replace(
+            thread_safe=own.thread_safe and theirs.thread_safe,
+            batch_invariant=own.batch_invariant and theirs.batch_invariant,
+            order_invariant=own.order_invariant and theirs.order_invariant,
+        )
+
+    def forward(self, points: Clouds) -> Tensor:
+        """Without the move into the model's normalisation, which needs the clean clouds."""
+        return geometry.map_sizes(lambda x: self._logits(x, Origin(x), 0, _FOR_VERDICT), points)
+
+    def origin(self, data: Dataset) -> Origin:
+        """Of clouds of one size: their clean versions if ``data`` has them, else themselves."""
+        clean = data.points if data.clean is None else data.clean
+        batch = clean if isinstance(clean, Tensor) else torch.stack(list(clean))
+        return Origin.of(batch.to(self.device), data.frame, self.interface.normalisation)
+
+    def attack_logits(self, points: Tensor, origin: Origin, seed: int) -> Tensor:
+        """Differentiable logits [B, K], through draws of the defence that no verdict uses."""
+        if self.defense is None or self.defense.gradient != "averaged":
+            return self._logits(points, origin, seed, 1)
+        draws = range(1, 1 + _DEFENSE_DRAWS)
+        return torch.stack([self._logits(points, origin, seed, n) for n in draws]).mean(dim=0)
+
+    @torch.no_grad()
+    def verdict_logits(self, points: Clouds, data: Dataset, seed: int = 0) -> Tensor:
+        """Float32 logits [n, K], on the CPU, for ``points``: one version of each cloud of ``data``.
+
+        Each cloud gets the class that it would get alone. Random draws depend on ``seed`` and on
+        the cloud itself, so that it gets that class again after it is saved.
+        """
+        clean = data.points if data.clean is None else data.clean
+        groups = defaultdict(list)
+        for row, (after, before) in enumerate(zip(points, clean, strict=True)):
+            groups[len(after), len(before)].append(row)
+        found: dict[int, Tensor] = {}
+        with frozen(self.model), seeded(0), geometry.low_precision(False):
+            for (size, _), rows in groups.items():
+                for span in geometry.spans(len(rows), _VERDICT_POINTS // size):
+                    batch = torch.stack([points[row] for row in rows[span]]).float()
+                    origin = self.origin(data.select(np.array(rows[span])))
+                    with full_precision(self.device):
+                        logits = self._as_if_alone(batch.to(self.device), origin, seed)
+                    found.update(zip(rows[span], logits.cpu(), strict=True))
+        logits = torch.stack([found[row] for row in range(len(points))])
+        if logits.shape[1] < 2:
+            raise InputError(f"the model returns {logits.shape[1]} value a cloud, not class scores")
+        if (is_broken := logits.isnan().any(dim=1)).any():
+            raise InputError(
+                f"the model returns NaN for cloud {data.ids[is_broken.byte().argmax()]}"
+            )
+        return logits
+
+    def predict(self, points: Clouds, data: Dataset, seed: int = 0) -> Tensor:
+        """The classes [n] that ``verdict_logits`` gives."""
+        return self.verdict_logits(points, data, seed).argmax(dim=1)
+
+    def class_count(self, data: Dataset) -> int:
+        first = data.select(slice(1))
+        return self.behind(None).verdict_logits(first.points, first).shape[1]
+
+    def _as_if_alone(self, points: Tensor, origin: Origin, seed: int) -> Tensor:
+        def alone(row: int) -> Tensor:
+            own = slice(row, row + 1)
+            reseed(Draws.by_content(seed, points[own]).branch(_FOR_MODEL).seeds()[0])
+            return self._logits(points[own], origin[own], seed, _FOR_VERDICT)[0]
+
+        if self.capabilities.batch_invariant:
+            return self._logits(points, origin, seed, _FOR_VERDICT)
+        if points.is_cpu or self.is_random:
+            return torch.stack([alone(row) for row in range(len(points))])
+        logits = self._logits(points, origin, seed, _FOR_VERDICT)
+        first, second = logits.topk(2, dim=1).values.unbind(dim=1)
+        is_close = first - second < _CLOSE_CALL * logits.abs().amax(dim=1)
+        for row in is_close.nonzero()[:, 0].tolist():
+            logits[row] = alone(row)
+        return logits
+
+    def _logits(self, points: Tensor, origin: Origin, seed: int, draw: int) -> Tensor:
+        def undefended(clouds: Tensor, rows: slice) -> Tensor:
+            return self._undefended_logits(clouds, origin[rows])
+
+        if self.defense is None:
+            return self._undefended_logits(points, origin)
+        draws = Draws.by_content(seed, points).branch(draw)
+        defended = self.defense.apply_to(points, draws, undefended)
+        if isinstance(defended, Tensor):
+            return self._undefended_logits(defended, origin)
+        return torch.cat(
+            [undefended(x[None], slice(row, row + 1)) for row, x in enumerate(defended)]
+        )
+
+    def _undefended_logits(self, points: Tensor, origin: Origin) -> Tensor:
+        placed = origin.placed(self._resized(points, origin))
+        try:
+            return logits_of(self.model, self.interface, placed)
+        except RuntimeError as error:
+            if not origin.needs_float64 or isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise InputError(
+                "the data's own coordinates are too far from zero for float32, and the model "
+                f"failed on float64 ({describe(error)}); let it centre them before it casts them"
+            ) from error
+
+    def _resized(self, points: Tensor, origin: Origin) -> Tensor:
+        """Thinned or repeated, where the model takes only the clean clouds' number of points."""
+        wanted = self.interface.points
+        if wanted in (None, points.shape[1]) or wanted != origin.clean.shape[1]:
+            return points
+        if capabilities_of(self.model).any_size:
+            return points
+        order = geometry.farthest_points(points, wanted)
+        return geometry.gather(points, order[:, torch.arange(wanted) % order.shape[1]])

@@ -1,0 +1,95 @@
+"""What a model expects and returns, and how it is called accordingly."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from .. import geometry
+from ..data.frames import rotation_to_z
+from ..settings import Settings
+
+Model = Callable[..., Any]
+Layout = Literal["bnc", "bcn", "pyg", "pyg-data"]
+Normalisation = Literal["sphere", "centroid", "cube", "original"]
+
+
+class Interface(Settings):
+    """What a model expects and returns. A probe settles whatever is left as None."""
+
+    layout: Layout | None = Field(
+        default=None,
+        description="[B, N, C], [B, C, N], model(pos, batch), or a PyTorch Geometric batch.",
+    )
+    normals: bool | None = Field(
+        default=None, description="Whether normals, estimated from the points, follow them."
+    )
+    points: int | None = Field(
+        default=None, ge=1, description="How many points it needs a cloud, if a fixed number."
+    )
+    batch_size: int | None = Field(
+        default=None, ge=0, description="The only batch size that it accepts; 0 for any."
+    )
+    output_key: int | str | None = Field(
+        default=None, description="Which item of a tuple or dict holds the class scores."
+    )
+    output: Literal["logits", "probabilities"] | None = Field(
+        default=None, description="What the scores are. Log-probabilities count as logits."
+    )
+    up: Literal["x", "y", "z"] = Field(default="z", description="The axis that points up.")
+    normalisation: Normalisation = Field(
+        default="sphere", description="How its training clouds were placed and scaled."
+    )
+    class_names: tuple[str, ...] | None = Field(default=None, description="Its classes, in order.")
+
+
+def raw_output(model: Model, interface: Interface, points: Tensor) -> Any:
+    """Whatever ``model`` returns for z-up ``points`` [B, N, 3]."""
+    if interface.up != "z":
+        points = points @ torch.tensor(rotation_to_z(interface.up).T).to(points)
+    if interface.normals:
+        points = torch.cat([points, geometry.estimate_normals(points)], dim=2)
+    # Map coordinates arrive in float64, and must stay so.
+    dtype = torch.promote_types(points.dtype, torch.float32)
+    dtype = dtype if dtype == torch.float64 else first_parameter(model).dtype
+    points = points.to(dtype=dtype, copy=True)  # Some models centre their input in place.
+    if interface.layout == "bnc":
+        return model(points)
+    if interface.layout == "bcn":
+        return model(points.mT.contiguous())
+    rows = points.flatten(0, 1)
+    batch = torch.arange(len(points), device=points.device).repeat_interleave(points.shape[1])
+    if interface.layout == "pyg":
+        return model(rows, batch)
+    from torch_geometric.data import Batch
+
+    normals = {"x": rows[:, 3:], "normal": rows[:, 3:]} if interface.normals else {}
+    return model(Batch(pos=rows[:, :3], batch=batch, **normals))
+
+
+def logits_of(model: Model, interface: Interface, points: Tensor) -> Tensor:
+    """[B, K] for z-up ``points`` [B, N, 3], once the interface is settled."""
+    size = interface.batch_size
+    if not size:
+        return _batch_logits(model, interface, points)
+    padded = torch.cat([points, points[:1].expand(-len(points) % size, -1, -1)])
+    logits = [_batch_logits(model, interface, batch) for batch in padded.split(size)]
+    return torch.cat(logits)[: len(points)]
+
+
+def _batch_logits(model: Model, interface: Interface, points: Tensor) -> Tensor:
+    scores = raw_output(model, interface, points)
+    if interface.output_key is not None:
+        scores = scores[interface.output_key]
+    scores = scores.reshape(len(points), -1).float()
+    if interface.output == "probabilities":
+        return scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
+    return scores
+
+
+def first_parameter(model: Model) -> Tensor:
+    """It stands for the model's device and precision."""
+    parameters = model.parameters() if isinstance(model, nn.Module) else ()
+    return next((p for p in parameters if p.is_floating_point()), torch.empty(0))
