@@ -9,7 +9,7 @@ import pandas as pd
 from timing import CLASSIFIERS, parser
 
 import pointprobe as pp
-from pointprobe.attacks.budgets import parse_budget
+from pointprobe.attacks.core.budgets import parse_budget
 from pointprobe.attacks.registry import parse_attack
 from pointprobe.data.shapes import CLASS_NAMES
 

@@ -16,7 +16,7 @@ from torch import nn
 
 import pointprobe as pp
 from pointprobe.attacks import ATTACKS
-from pointprobe.attacks.learned import LearnedAttack
+from pointprobe.attacks.methods.learned import LearnedAttack
 from pointprobe.studies.generative import quality
 from pointprobe.training.recipes import RECIPES
 

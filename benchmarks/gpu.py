@@ -16,7 +16,7 @@ from textbook import Textbook
 from timing import best_per_cloud, clouds, gradient_step, parser
 
 import pointprobe as pp
-from pointprobe.attacks.learned import LearnedAttack
+from pointprobe.attacks.methods.learned import LearnedAttack
 from pointprobe.studies.papers import paper_study
 from pointprobe.training.recipes import RECIPES
 

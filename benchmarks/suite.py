@@ -10,8 +10,8 @@ from timing import parser
 
 import pointprobe as pp
 from pointprobe.attacks import ATTACKS
-from pointprobe.attacks.budgets import parse_budget
-from pointprobe.attacks.learned import LearnedAttack
+from pointprobe.attacks.core.budgets import parse_budget
+from pointprobe.attacks.methods.learned import LearnedAttack
 from pointprobe.data.shapes import CLASS_NAMES
 
 options = parser(__doc__)

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import attacks, defenses, geometry
     from .api import estimate_study, evaluate, load_run, run_study, score
+    from .architectures import GAN, Capabilities
     from .attacks import L2, Linf, PointL2, Points
     from .data import Dataset, load_data, load_points, save_set
     from .defenses import load_defense
     from .errors import InputError
     from .generating import generate
-    from .architectures import GAN, Capabilities
     from .models import Classifier, adapt, load_model
     from .reporting import Report
     from .training import train

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .architectures.gan import gan_in
 from .data import Dataset, modelnet
 from .data.classes import number_of, positions_of
 from .data.loading import DataLike, load_splits
@@ -15,7 +16,6 @@ from .defenses.registry import DefenseLike
 from .errors import InputError
 from .models import load_model
 from .models.devices import check_device, move
-from .architectures.gan import gan_in
 from .reporting.generation import GenerationReport
 from .studies.bench import Bench, ModelLike, ModelSource, as_source, named_defenses, named_models
 from .studies.generative.plan import Plan

@@ -68,7 +68,11 @@ class Draws:
         return (self._bits(*shape) & 2**62 - 1) % count
 
     def permutation(self, size: int) -> Tensor:
-        return self._bits(size).argsort(dim=1)
+        bits = self._bits(size)
+        # NumPy sorts several times faster.
+        return (
+            torch.from_numpy(bits.numpy().argsort(axis=1)) if bits.is_cpu else bits.argsort(dim=1)
+        )
 
     def seeds(self) -> list[int]:
         """One for each cloud, for code that has its own generator. This waits for the device."""

@@ -4,7 +4,7 @@ import torch
 
 import pointprobe as pp
 from pointprobe.attacks import L2, Attack, Linf, PointL2, Points
-from pointprobe.attacks.budgets import parse_budget
+from pointprobe.attacks.core.budgets import parse_budget
 
 BALLS = [Linf, L2, PointL2]
 

@@ -1,31 +1,38 @@
 """Attacks propose clouds; one judge enforces the budget and decides success."""
 
-from .adding import AddClusters, AddObjects, AddPoints, Attach
-from .adv3d import CW, Adv3D
-from .advpc import AdvPC
-from .advpc_code import AdvPCCode
-from .aof import AOF
-from .base import Attack, Task
-from .budgets import L2, Budget, Linf, PointL2, Points
-from .context import Context
-from .dropping import Detach, Occlusion, Saliency
-from .gradient import GradientAttack
-from .isometry import CTRI, TSI
-from .judge import Result
-from .knn import KNN
-from .learned import GANPrior, LearnedAE, LGGANAttack
-from .losses import View
-from .noise import Noise
-from .plus import AdvPCPlus
-from .query import SIAdvQuery
+from .core.attack import Attack
+from .core.budgets import L2, Budget, Linf, PointL2, Points
+from .core.criteria import Criterion, Targeted, Untargeted
+from .core.judge import Result
+from .core.task import Task
+from .engine.context import Context
+from .engine.gradient import GradientAttack
+from .engine.iterative import IterativeAttack
+from .engine.updates import Update
+from .engine.views import View
+from .methods.adding import AddClusters, AddObjects, AddPoints, Attach
+from .methods.adv3d import CW, Adv3D
+from .methods.advpc import AdvPC
+from .methods.advpc_code import AdvPCCode
+from .methods.advpc_plus import AdvPCPlus
+from .methods.aof import AOF
+from .methods.apgd import APGD
+from .methods.dropping import Detach, Occlusion, Saliency
+from .methods.isometry import CTRI, TSI
+from .methods.knn import KNN
+from .methods.learned import GANPrior, LearnedAE, LGGANAttack
+from .methods.noise import Noise
+from .methods.query import SIAdvQuery
+from .methods.random_search import RandomSearch
+from .methods.steepest import FGSM, IFGM, MIFGM, PGD
+from .methods.surface import PFAttack, SIAdv, Tsai
+from .methods.transformed import OPS, SSAttack
 from .registry import ATTACKS
-from .standard import Standard
-from .steepest import FGSM, IFGM, MIFGM, PGD
-from .surface import PFAttack, SIAdv, Tsai
-from .transformed import OPS, SSAttack
+from .suite.standard import Standard
 
 __all__ = [
     "AOF",
+    "APGD",
     "ATTACKS",
     "CTRI",
     "CW",
@@ -48,9 +55,11 @@ __all__ = [
     "Attack",
     "Budget",
     "Context",
+    "Criterion",
     "Detach",
     "GANPrior",
     "GradientAttack",
+    "IterativeAttack",
     "LGGANAttack",
     "LearnedAE",
     "Linf",
@@ -59,13 +68,17 @@ __all__ = [
     "PFAttack",
     "PointL2",
     "Points",
+    "RandomSearch",
     "Result",
     "SIAdv",
     "SIAdvQuery",
     "SSAttack",
     "Saliency",
     "Standard",
+    "Targeted",
     "Task",
     "Tsai",
+    "Untargeted",
+    "Update",
     "View",
 ]

@@ -2,23 +2,25 @@
 
 from ..errors import InputError, look_up
 from ..user_code import import_object, parse_arguments
-from .adding import AddClusters, AddObjects, AddPoints, Attach
-from .adv3d import CW, Adv3D
-from .advpc import AdvPC
-from .advpc_code import AdvPCCode
-from .aof import AOF
-from .base import Attack
-from .dropping import Detach, Occlusion, Saliency
-from .isometry import CTRI, TSI
-from .knn import KNN
-from .learned import GANPrior, LearnedAE, LGGANAttack
-from .noise import Noise
-from .plus import AdvPCPlus
-from .query import SIAdvQuery
-from .standard import Standard
-from .steepest import FGSM, IFGM, MIFGM, PGD
-from .surface import PFAttack, SIAdv, Tsai
-from .transformed import OPS, SSAttack
+from .core.attack import Attack
+from .methods.adding import AddClusters, AddObjects, AddPoints, Attach
+from .methods.adv3d import CW, Adv3D
+from .methods.advpc import AdvPC
+from .methods.advpc_code import AdvPCCode
+from .methods.advpc_plus import AdvPCPlus
+from .methods.aof import AOF
+from .methods.apgd import APGD
+from .methods.dropping import Detach, Occlusion, Saliency
+from .methods.isometry import CTRI, TSI
+from .methods.knn import KNN
+from .methods.learned import GANPrior, LearnedAE, LGGANAttack
+from .methods.noise import Noise
+from .methods.query import SIAdvQuery
+from .methods.random_search import RandomSearch
+from .methods.steepest import FGSM, IFGM, MIFGM, PGD
+from .methods.surface import PFAttack, SIAdv, Tsai
+from .methods.transformed import OPS, SSAttack
+from .suite.standard import Standard
 
 ATTACKS: dict[str, type[Attack]] = {
     attack.name: attack
@@ -33,6 +35,7 @@ ATTACKS: dict[str, type[Attack]] = {
         IFGM,
         MIFGM,
         PGD,
+        APGD,
         CW,
         Tsai,
         AOF,
@@ -41,6 +44,7 @@ ATTACKS: dict[str, type[Attack]] = {
         OPS,
         SIAdv,
         SIAdvQuery,
+        RandomSearch,
         Noise,
         Saliency,
         Detach,

@@ -36,7 +36,7 @@ def _print_settings(settings: dict[str, object]) -> None:
 def list_available() -> None:
     """Show the models, attacks, defences, budgets, experiments and file formats."""
     from ..attacks import ATTACKS, GradientAttack
-    from ..attacks.budgets import BUDGETS
+    from ..attacks.core.budgets import BUDGETS
     from ..data.formats import SUFFIXES
     from ..defenses import DEFENSES
     from ..architectures import ARCHITECTURES

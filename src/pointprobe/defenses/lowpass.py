@@ -1,25 +1,30 @@
-"""A graph low-pass filter, after the split of AOF (Liu et al. 2022)."""
+"""A graph low-pass filter."""
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from .. import geometry
-from ..settings import checked_arguments
-from .base import Defense
+from ..settings import Settings
+from .base import BATCHED, Defense
 
 
 class LowPass(Defense):
-    """Keeps the lowest ``frequencies`` of the coordinates on the graph of ``k`` neighbours."""
+    """Keeps the low frequencies of the coordinates on their neighbour graph (Liu et al. 2022).
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> pp.defenses.LowPass(frequencies=10)(torch.rand(2, 100, 3)).shape
+        torch.Size([2, 100, 3])
+    """
+
+    class Options(Settings):
+        frequencies: int = Field(default=100, ge=1, description="How many eigenvectors to keep.")
+        k: int = Field(default=30, ge=1, description="Each point's neighbours in the graph.")
 
     gradient = "kept"
-    is_reentrant = True
-
-    @checked_arguments
-    def __init__(self, *, frequencies: PositiveInt = 100, k: PositiveInt = 30) -> None:
-        super().__init__()
-        self.frequencies, self.k = frequencies, k
+    capabilities = BATCHED
 
     def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
-        basis = geometry.low_frequencies(cloud, self.frequencies, self.k)
+        basis = geometry.low_frequencies(cloud, self.options.frequencies, self.options.k)
         return basis @ (basis.T @ cloud)

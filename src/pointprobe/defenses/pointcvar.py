@@ -1,87 +1,99 @@
-"""PointCVaR (Li et al. 2024), from the classifier's input gradients alone."""
+"""PointCVaR, from the classifier's input gradients alone."""
 
-from typing import Annotated, Any
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from .. import geometry
+from ..architectures.capabilities import Capabilities
+from ..data import Dataset
 from ..errors import InputError
+from ..geometry import Clouds
 from ..models import load_model
-from ..models.victim import borrowed
-from ..settings import checked_arguments
-from .base import Classifier, Defense, remaining
+from ..models.modes import frozen
+from ..models.probing import as_classifier
+from ..randomness import Draws
+from ..settings import Settings
+from .base import BATCHED, Defense, ModelBehind
+from .dropping import Drop, Refill, remaining
 
 _JITTER, _NEIGHBOURS = 0.05, 20
 
+Logits = Callable[[Tensor], Tensor]
+
 
 class PointCVaR(Defense):
-    """Drops the points to which the classifier's prediction is most sensitive.
+    """Drops the points to which the classifier's prediction is most sensitive (Li et al. 2024).
 
-    A point's risk is the length of its cross-entropy gradient over jittered ``copies``, plus
-    ``spacing`` times its distance from its neighbours; each is normalised over the cloud. It
-    consults the model behind it, or else ``model``.
+    A point's risk is the length of its cross-entropy gradient, normalised over the cloud.
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> pp.defenses.PointCVaR(model="pointnet", refill=False)(torch.rand(2, 100, 3)).shape
+        torch.Size([2, 92, 3])
     """
+
+    class Options(Settings):
+        drop: Drop = 0.08
+        copies: int = Field(default=5, ge=1, description="Jittered copies to average the risk on.")
+        rounds: int = Field(default=1, ge=1, description="In how many rounds the points go.")
+        spacing: float = Field(
+            default=0.0, ge=0, description="The weight, in the risk, of distance from neighbours."
+        )
+        refill: Refill = True
+        model: Any = Field(
+            default=None, description="The model to consult, in place of the one behind it."
+        )
 
     gradient = "kept"
 
-    @checked_arguments
-    def __init__(
-        self,
-        *,
-        drop: Annotated[float, Field(ge=0, lt=1)] = 0.08,
-        copies: PositiveInt = 5,
-        rounds: PositiveInt = 1,
-        spacing: NonNegativeFloat = 0.0,
-        refill: bool = True,
-        model: Any = None,
-    ) -> None:
-        super().__init__()
-        self.drop, self.copies, self.rounds = drop, copies, rounds
-        self.spacing, self.refill, self.is_reentrant = spacing, refill, model is None
-        # In a tuple, so that switching this module's mode leaves the caller's model alone.
-        self.models = (
-            () if model is None else (load_model(model) if isinstance(model, str) else model,)
-        )
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        model = self.options.model
+        self.capabilities = BATCHED if model is None else Capabilities()
+        if isinstance(model, str):
+            self.options = self.options.changed(model=load_model(model))
 
-    def defend_before(
-        self, classifier: Classifier | None, cloud: Tensor, random: np.random.Generator
-    ) -> Tensor:
-        if self.models:
-            with borrowed(self.models[0], cloud.detach()[None]) as own:
-                kept = self._safest(
-                    lambda x: own.logits(x, torch.zeros(len(x)).long()), cloud, random
-                )
-        elif classifier:
-            kept = self._safest(classifier, cloud, random)
+    def defend_batch(self, points: Tensor, draws: Draws, model: ModelBehind | None) -> Clouds:
+        if self.options.model is not None:
+            own = as_classifier(self.options.model, points.shape[1])
+            origin = own.origin(Dataset(points.detach()))
+            with frozen(own.model):
+                is_kept = self._safest(lambda x: own.attack_logits(x, origin, 0), points, draws)
+        elif model:
+            is_kept = self._safest(lambda x: model(x, slice(None)), points, draws)
         else:
             raise InputError("on its own, pointcvar needs a classifier: give it model=...")
-        return remaining(cloud, kept.numpy(force=True), random if self.refill else None)
+        return remaining(points, is_kept, draws if self.options.refill else None)
 
     @torch.inference_mode(False)
-    def _safest(self, classifier: Classifier, cloud: Tensor, random: np.random.Generator) -> Tensor:
-        cloud, kept = cloud.detach().clone(), torch.arange(len(cloud), device=cloud.device)
-        for done in range(1, self.rounds + 1):
-            left = len(cloud) - int(self.drop * len(cloud) * done / self.rounds)
-            risk = self._risk(classifier, cloud[kept], random)
-            kept = kept[risk.argsort(stable=True)[:left].sort().values]
-        return kept
+    def _safest(self, logits: Logits, points: Tensor, draws: Draws) -> Tensor:
+        points, (count, size, _) = points.detach().clone(), points.shape
+        kept = torch.arange(size, device=points.device).expand(count, size)
+        for done in range(1, self.options.rounds + 1):
+            left = size - int(self.options.drop * size * done / self.options.rounds)
+            risk = self._risk(logits, geometry.gather(points, kept), draws.branch(done))
+            kept = kept.gather(1, risk.argsort(dim=1, stable=True)[:, :left].sort().values)
+        return torch.zeros_like(points[..., 0], dtype=torch.bool).scatter(1, kept, True)
 
-    def _risk(self, classifier: Classifier, cloud: Tensor, random: np.random.Generator) -> Tensor:
-        jitter = random.uniform(-_JITTER, _JITTER, (self.copies, *cloud.shape))
-        copies = (cloud + torch.from_numpy(jitter).to(cloud)).requires_grad_()
+    def _risk(self, logits: Logits, points: Tensor, draws: Draws) -> Tensor:
         with torch.no_grad():
-            predicted = classifier(cloud[None]).argmax(dim=1).expand(self.copies)
-        with torch.enable_grad():
-            loss = F.cross_entropy(classifier(copies), predicted)
-            if not loss.requires_grad:
-                raise InputError("pointcvar needs a model with gradients")
-            (gradient,) = torch.autograd.grad(loss, copies)
-        risk = F.normalize(gradient.norm(dim=2).mean(dim=0), dim=0, eps=1e-30)
-        if self.spacing:
-            gaps = geometry.neighbour_distances(cloud[None], _NEIGHBOURS)[0].sum(dim=1)
-            risk = risk + self.spacing * F.normalize(gaps, dim=0)
+            predicted = logits(points).argmax(dim=1)
+        risk = geometry.widened(torch.zeros_like(points[..., 0]))
+        for copy in range(self.options.copies):
+            jitter = draws.branch(copy).uniform(-_JITTER, _JITTER, *points.shape[1:])
+            jittered = (points + jitter).requires_grad_()
+            with torch.enable_grad():
+                loss = F.cross_entropy(logits(jittered), predicted, reduction="sum")
+                if not loss.requires_grad:
+                    raise InputError("pointcvar needs a model with gradients")
+                risk = risk + geometry.lengths(torch.autograd.grad(loss, jittered)[0], 2)[..., 0]
+        risk = risk / geometry.lengths(risk, 1)
+        if self.options.spacing:
+            gaps = geometry.neighbour_distances(points, _NEIGHBOURS).sum(dim=2)
+            risk = risk + self.options.spacing * gaps / geometry.lengths(gaps, 1)
         return risk

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch import nn
+
 from ..errors import InputError, describe, look_up
 from ..user_code import import_object, parse_arguments
 from .base import Chain, Defense, OwnDefense
@@ -28,10 +30,21 @@ DefenseLike = str | Callable[..., Any]
 
 
 def load_defense(source: DefenseLike | Sequence[DefenseLike], **settings: Any) -> Defense:
-    """From a name, ``file.py:name``, or any module or function from clouds to clouds.
+    """Make a defence.
 
-    Text may carry settings too, as on the command line: ``sor,k=1``. A list, or text such as
-    ``sor+autoencoder``, is a chain of them.
+    Args:
+        source: A name of ``pointprobe list``; ``file.py:name``; or a module or function from
+            [1, N, 3] to one cloud. Text may carry settings, as in ``sor,k=1``. A list, or text
+            such as ``sor+autoencoder``, is a chain.
+        **settings: Of the defence, or of every defence in a chain.
+
+    Shapes:
+        It maps [B, N, 3], or a list of [N, 3], to a batch or, if sizes differ, to a list.
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> pp.load_defense("srs,refill=false", drop=0.5)(torch.rand(2, 100, 3)).shape
+        torch.Size([2, 50, 3])
     """
     stages = _JOIN.split(source) if isinstance(source, str) else source
     if isinstance(stages, list | tuple) and stages != [source]:
@@ -41,6 +54,8 @@ def load_defense(source: DefenseLike | Sequence[DefenseLike], **settings: Any) -
         name, *assignments = source.split(",")
         found = import_object(name) if ":" in name else look_up("defence", name.strip(), DEFENSES)
         settings = parse_arguments(assignments) | settings
+    if settings and isinstance(found, nn.Module):
+        raise InputError(f"the defence {source} is built already, so it takes no settings")
     if inspect.isclass(found) or settings:
         try:
             found = found(**settings)

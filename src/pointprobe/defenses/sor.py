@@ -1,39 +1,45 @@
-"""Statistical outlier removal (Rusu et al. 2008), with the AdvPC paper's settings."""
+"""Statistical outlier removal."""
 
-import numpy as np
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from .. import geometry
-from ..settings import checked_arguments
-from .base import Defense, remaining
+from ..geometry import Clouds
+from ..randomness import Draws
+from ..settings import Settings
+from .base import BATCHED, Defense, ModelBehind
+from .dropping import Refill, remaining
 
 
 class SOR(Defense):
-    """Drops points whose neighbours are more than ``alpha`` deviations further off than usual."""
+    """Drops points that lie unusually far from their neighbours (Rusu et al. 2008).
+
+    The defaults are the AdvPC paper's.
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> cloud = torch.cat([torch.rand(1, 99, 3), torch.full((1, 1, 3), 9.0)], dim=1)
+        >>> pp.defenses.SOR(refill=False)(cloud).shape
+        torch.Size([1, 99, 3])
+    """
+
+    class Options(Settings):
+        k: int = Field(default=2, ge=1, description="How many neighbours give a point's spacing.")
+        alpha: float = Field(
+            default=1.1, ge=0, description="By how many deviations it may exceed the cloud's mean."
+        )
+        squared: bool = Field(default=False, description="Average the squared distances.")
+        refill: Refill = True
 
     gradient = "kept"
-    is_reentrant = True
+    capabilities = BATCHED
 
-    @checked_arguments
-    def __init__(
-        self,
-        *,
-        k: PositiveInt = 2,
-        alpha: NonNegativeFloat = 1.1,
-        squared: bool = False,
-        refill: bool = True,
-    ) -> None:
-        super().__init__()
-        self.k, self.alpha, self.squared, self.refill = k, alpha, squared, refill
-
-    def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
-        distances = geometry.neighbour_distances(cloud.detach()[None], self.k).numpy(force=True)[0]
-        spacing = (distances * distances if self.squared else distances) @ np.ones(
-            distances.shape[1]
-        )
+    def defend_batch(self, points: Tensor, draws: Draws, model: ModelBehind | None) -> Clouds:
+        options = self.options
+        distances = geometry.widened(geometry.neighbour_distances(points.detach(), options.k))
+        spacing = (distances.square() if options.squared else distances).sum(dim=2)
+        mean = spacing.mean(dim=1, keepdim=True)
+        deviation = (spacing - mean).square().mean(dim=1, keepdim=True).sqrt()
         # Ties stay, or an evenly spaced cloud would lose every point.
-        kept = np.flatnonzero(
-            spacing <= max(spacing.mean() + self.alpha * spacing.std(), spacing.min())
-        )
-        return remaining(cloud, kept, random if self.refill else None)
+        limit = (mean + options.alpha * deviation).maximum(spacing.amin(dim=1, keepdim=True))
+        return remaining(points, spacing <= limit, draws if options.refill else None)

@@ -1,28 +1,31 @@
 """Simple random sampling."""
 
-from typing import Annotated
-
-import numpy as np
-from pydantic import Field
 from torch import Tensor
 
-from ..settings import checked_arguments
-from .base import Defense, remaining
+from ..geometry import Clouds
+from ..randomness import Draws
+from ..settings import Settings
+from .base import BATCHED, Defense, ModelBehind
+from .dropping import Drop, Refill, remaining
 
 
 class SRS(Defense):
-    """Drops a random share of the points: 0.1 in the AdvPC paper, 0.2 in AdvGCGAN's."""
+    """Drops a random share of the points (Zhou et al. 2019): 0.1 in AdvPC, 0.2 in AdvGCGAN.
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> pp.defenses.SRS(drop=0.2, refill=False)(torch.rand(2, 100, 3)).shape
+        torch.Size([2, 80, 3])
+    """
+
+    class Options(Settings):
+        drop: Drop = 0.1
+        refill: Refill = True
 
     gradient = "averaged"
-    is_reentrant = True
+    capabilities = BATCHED
 
-    @checked_arguments
-    def __init__(
-        self, *, drop: Annotated[float, Field(ge=0, lt=1)] = 0.1, refill: bool = True
-    ) -> None:
-        super().__init__()
-        self.drop, self.refill = drop, refill
-
-    def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
-        order = random.permutation(len(cloud))[int(self.drop * len(cloud)) :]
-        return remaining(cloud, np.sort(order), random if self.refill else None)
+    def defend_batch(self, points: Tensor, draws: Draws, model: ModelBehind | None) -> Clouds:
+        size = points.shape[1]
+        is_kept = draws.permutation(size) >= int(self.options.drop * size)
+        return remaining(points, is_kept, draws.branch(1) if self.options.refill else None)

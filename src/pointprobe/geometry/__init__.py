@@ -5,7 +5,7 @@ for float32 on the CPU. Clouds are channels-last: [B, N, C].
 """
 
 from .affine import Affine, checksums
-from .batching import Clouds, each, indices_by_size, map_chunks, map_sizes
+from .batching import Clouds, indices_by_size, map_chunks, map_sizes, stacked
 from .dense import activate, dense
 from .dispatch import has_kernels, low_precision, plain_definitions
 from .distances import (
@@ -25,6 +25,7 @@ from .kernels.simd import HAS_BFLOAT16
 from .max_mean import max_mean_pool
 from .normals import estimate_normals
 from .pooling import ball_pairs, grouped_mlp, pooled_mlp, pooled_winners
+from .precision import lengths, matmul, rotations, widened
 from .search import ball_query, farthest_points, gather, knn, nearest_point
 from .spectrum import low_frequencies
 from .workers import parallel_map, spans, worker_count
@@ -42,7 +43,6 @@ __all__ = [
     "changed_points",
     "checksums",
     "dense",
-    "each",
     "edge_conv",
     "emd",
     "estimate_normals",
@@ -54,11 +54,13 @@ __all__ = [
     "indices_by_size",
     "knn",
     "l2",
+    "lengths",
     "linf",
     "low_frequencies",
     "low_precision",
     "map_chunks",
     "map_sizes",
+    "matmul",
     "max_mean_pool",
     "nearest_point",
     "neighbour_distances",
@@ -67,6 +69,9 @@ __all__ = [
     "point_l2",
     "pooled_mlp",
     "pooled_winners",
+    "rotations",
     "spans",
+    "stacked",
+    "widened",
     "worker_count",
 ]

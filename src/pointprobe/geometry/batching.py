@@ -30,14 +30,16 @@ def map_sizes(function: Callable[[Tensor], Tensor], clouds: Clouds) -> Any:
     found: dict[int, Tensor] = {}
     for group in indices_by_size(clouds):
         found.update(zip(group, function(torch.stack([clouds[i] for i in group])), strict=True))
-    results = [found[index] for index in range(len(clouds))]
-    return torch.stack(results) if len({result.shape for result in results}) == 1 else results
+    return stacked([found[index] for index in range(len(clouds))])
 
 
-def each(function: Callable[..., Tensor], *batches: Tensor) -> Tensor:
-    """``function`` of each cloud alone and in float64, so that it rounds alike in any batch."""
-    results = [function(*(part.double() for part in parts)) for parts in zip(*batches, strict=True)]
-    return torch.stack(results).to(batches[-1].dtype)
+def stacked(clouds: Clouds) -> Clouds:
+    """One batch if the clouds agree in shape, and otherwise a list."""
+    if isinstance(clouds, Tensor):
+        return clouds
+    return (
+        torch.stack(list(clouds)) if len({cloud.shape for cloud in clouds}) == 1 else list(clouds)
+    )
 
 
 def map_chunks(function: Callable[[Tensor], Tensor], points: Tensor, chunk_points: int) -> Tensor:

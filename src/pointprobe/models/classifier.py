@@ -19,7 +19,7 @@ from .modes import frozen, full_precision
 from .origin import Origin
 
 # How many points go through a model at once for verdicts, where clouds may share a batch.
-_VERDICT_POINTS = 65536
+_VERDICT_POINTS = 32768
 # A lead below this share of the largest logit may not survive another batch's rounding.
 _CLOSE_CALL = 0.02
 # The draws of a random defence over which an attack averages each pass.

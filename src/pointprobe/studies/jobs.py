@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..attacks.budgets import parse_budget
+from ..attacks.core.budgets import parse_budget
 from ..data import Dataset
 from ..geometry import Clouds
 from .bench import REBUILT, Bench

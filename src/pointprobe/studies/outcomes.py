@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..attacks.judge import succeeded
+from ..attacks.core.judge import succeeded
 from ..data import Dataset
 from .grid import SetKey
 from .rates import DISTANCES

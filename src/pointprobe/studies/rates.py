@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..attacks.budgets import parse_budget
+from ..attacks.core.budgets import parse_budget
 
 ROW_KEYS = ["victim", "attack", "budget", "defense", "attacker", "evaluated_on", "seed"]
 DISTANCES = ["l2", "linf", "point_l2", "chamfer", "hausdorff", "changed_points"]

@@ -4,7 +4,7 @@ import pandas as pd
 import torch
 
 from ..attacks import ATTACKS, Attack
-from ..attacks.judge import distances
+from ..attacks.core.judge import distances
 from ..data import Dataset
 from ..errors import InputError
 from .bench import Bench

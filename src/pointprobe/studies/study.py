@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field, NonNegativeInt
 
 from ..attacks import Attack, Linf, Points, Standard
-from ..attacks.budgets import parse_budget
+from ..attacks.core.budgets import parse_budget
 from ..attacks.registry import parse_attack
 from ..data import Dataset, load_data
 from ..errors import InputError, look_up

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..attacks import PGD, Adv3D, Attack, Budget, Linf, Task
-from ..attacks.budgets import Ball, parse_budget
-from ..attacks.judge import enforced
+from ..attacks.core.budgets import Ball, parse_budget
+from ..attacks.core.judge import enforced
 from ..attacks.registry import parse_attack
 from ..data import Dataset
 from ..data.frames import Frame

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from ...attacks import LGGANAttack
-from ...attacks.budgets import parse_budget
-from ...attacks.judge import succeeded
+from ...attacks.core.budgets import parse_budget
+from ...attacks.core.judge import succeeded
 from ...attacks.registry import parse_attack
 from ...data import Dataset
 from ...data.classes import number_of

@@ -1,0 +1,1 @@
+"""What every attack works with: a task, a criterion, a budget and the judge."""

@@ -1,0 +1,1 @@
+"""The optimisation loop, and the parts from which gradient attacks compose it."""

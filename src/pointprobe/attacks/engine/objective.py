@@ -1,0 +1,88 @@
+"""The passes of the model: what each iterate achieves, and the gradient of its loss."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ... import geometry
+from ..core.task import gradient_of
+from .context import Context
+from .searches import Observation, map_tensors
+from .views import Penalty, View, ViewLoss
+
+
+@dataclass(frozen=True)
+class Objective:
+    views: Sequence[View]
+    loss: ViewLoss
+    penalty: Penalty | None
+    regulariser: Callable[[Tensor], Tensor | None]
+    steer: Callable[[Tensor, Tensor, Context], Tensor]
+    needs_every_view: bool = False
+    # Whether a loss of zero means that there is nothing left to gain.
+    is_hinged: bool = False
+
+    def __call__(self, context: Context) -> Observation:
+        """Takes at most a batch through the model at once. Under ``no_grad``, gradients are 0."""
+        count, size = len(context.rows), context.task.batch_size
+        if count <= size:
+            return self._observe(context)
+        parts = [context.of(context.searches.select(span)) for span in geometry.spans(count, size)]
+        return map_tensors(lambda *x: torch.cat(x), *map(self._observe, parts))
+
+    def _observe(self, context: Context) -> Observation:
+        wants_gradient = torch.is_grad_enabled()
+        points = (context.clean + context.offsets).requires_grad_(wants_gradient)
+        first, losses, gaps, gradient = None, [], [], torch.zeros_like(points)
+        for view in self.views:
+            if not (view.judged or wants_gradient):
+                continue
+            logits = _logits(view, points, context)
+            first = logits.detach() if first is None else first
+            criterion = context.criterion.relaxed() if view.relaxed else context.criterion
+            loss = view.weight * (view.loss or self.loss)(logits, criterion, first)
+            losses.append(loss.detach())
+            if view.judged:
+                gaps.append(criterion.shortfall(logits.detach()))
+            # A margin that is met has no gradient. Only on the CPU is it free to ask.
+            if not points.is_cpu or loss.any() or not self.is_hinged:
+                own = gradient_of(loss, points)
+                if view.normalised:
+                    own = view.weight * (own / geometry.lengths(own, (1, 2))).to(own.dtype)
+                gradient = gradient + own
+
+        gap = torch.stack(gaps)
+        fools_all = (gap < 0).all(dim=0)
+        rank = (fools_all if self.needs_every_view else gaps[0] < 0).long() + fools_all
+        has_gradient = gradient.flatten(1).any(dim=1)
+        penalty = torch.zeros_like(gaps[0])
+        if wants_gradient:
+            penalty, gradient = self._with_soft_terms(points, gradient, penalty, context)
+        total = torch.stack(losses).sum(dim=0)
+        shortfall, is_own = gap.clamp(min=0).sum(dim=0), torch.ones_like(fools_all)
+        is_stuck = ~has_gradient & (gaps[0] >= 0)
+        if self.is_hinged:
+            is_stuck = is_stuck & (total > 0)
+        return Observation(rank, shortfall, total, penalty, gradient, is_stuck, is_own)
+
+    def _with_soft_terms(
+        self, points: Tensor, gradient: Tensor, penalty: Tensor, context: Context
+    ) -> tuple[Tensor, Tensor]:
+        searches, soft = context.searches, self.regulariser(points)
+        if self.penalty:
+            penalty = self.penalty.distance(points, context)
+            weighted = searches.penalty_weight.value * penalty
+            soft = weighted if soft is None else soft + weighted
+        if soft is not None:
+            gradient = gradient + gradient_of(searches.relaxation * soft, points)
+        return penalty.detach(), self.steer(gradient, points.detach(), context)
+
+
+def _logits(view: View, points: Tensor, context: Context) -> Tensor:
+    shown = view.transform(points, context)
+    if view.task is None:
+        return context.task.logits(shown, context.rows)
+    device = view.task.points.device
+    return view.task.logits(shown.to(device), context.rows.to(device)).to(points.device)

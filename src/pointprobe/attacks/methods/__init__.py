@@ -1,0 +1,1 @@
+"""The attacks, one paper or family a file."""

@@ -1,0 +1,1 @@
+"""The standard suite, and its tests for masked gradients."""

@@ -1,0 +1,121 @@
+"""The standard suite."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...geometry import Clouds
+from ...models import adapt, load_model
+from ..core.attack import Attack
+from ..core.budgets import Ball, Budget, Points
+from ..core.criteria import Untargeted
+from ..core.judge import Proposal
+from ..core.task import Task
+from ..methods.random_search import RandomSearch
+from . import masking, stages
+from .cascade import Cascade
+from .randomised import is_unsteady, shuffling
+from .straight_through import straight_through
+
+_TEST_QUERIES, _QUERIES = 20, 1000
+# An attack without gradients shows them to mislead if it gains this many times what they did.
+_OUTDONE = 1.5
+
+
+class Standard(Attack):
+    """The standard suite: cheap attacks first, and each later one on the clouds that still stand.
+
+    It is for point clouds what AutoAttack is for images (Croce and Hein 2020). Where the model's
+    answer depends on chance or on the order of the points, it attacks through that. It tests the
+    gradient at every cloud that stands, and goes on without it where it is masked.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> model, data = pp.load_model("pointnet"), pp.load_data("shapes", limit=1)
+        >>> attack = pp.attacks.Standard()
+        >>> attack(model, data.points, data.labels, budget=pp.Linf(0.18)).points.shape
+        torch.Size([1, 1024, 3])
+    """
+
+    name = "standard"
+    budget_kinds = (Ball, Points)
+    is_suite = True
+
+    def typical_passes(self) -> float:
+        return 250
+
+    def propose(self, task: Task, budget: Any) -> Clouds:
+        return self.propose_all(task, [budget])[0].points
+
+    def propose_all(self, task: Task, budgets: Sequence[Any]) -> list[Proposal]:
+        task = replace(task, needs_gradient=False)
+        gradient, unsteady = masking.margin_gradient(task), is_unsteady(task)
+        routes = [(task, gradient.flatten(1).any(dim=1))]
+        # What runs on our own kernels throughout has nothing to repair.
+        if not task.classifier.capabilities.batch_invariant:
+            gradient, differs = masking.repaired_gradient(task, gradient)
+            routes.insert(0, (straight_through(task), differs))
+
+        proposals = []
+        for budget in budgets:
+            cascade = Cascade(task, budget, unsteady)
+            for route, eligible in routes:
+                _follow_gradients(cascade, route, eligible)
+            masked = _test_gradients(cascade, gradient)
+            _search_without_gradients(cascade, masked)
+            task.advance(int(cascade.stands.sum()))
+            proposals.append(Proposal(cascade.clouds, cascade.steps, masked))
+        return proposals
+
+
+def _follow_gradients(cascade: Cascade, task: Task, eligible: Tensor) -> None:
+    classifier = task.classifier
+    if cascade.is_unsteady:
+        cascade.run(
+            stages.averaging_stages(cascade.budget), shuffling(task), eligible, lasting=True
+        )
+    is_random = classifier.is_random or classifier.defense is not None
+    lead = stages.LARGE_LEAD if is_random else stages.SMALL_LEAD
+    cascade.run(stages.stages(cascade.budget, lead), task, eligible)
+
+
+def _test_gradients(cascade: Cascade, gradient: Tensor) -> Tensor:
+    """Which of the standing clouds have a masked gradient, by three tests.
+
+    Finite differences contradict it; or transfer, or a short random search, outdoes its attacks.
+    """
+    masked, budget = torch.zeros_like(cascade.stands), cascade.budget
+    if not (len(rows := cascade.stands.nonzero()[:, 0]) and budget.epsilon):
+        return masked
+    part = cascade.task.part(rows)
+    clean = part.shortfall(part.points)
+    gained = (clean - cascade.gaps[rows]).clamp(min=0)
+    floor = masking.unsteadiness(part) if cascade.is_unsteady else torch.zeros_like(clean)
+    failed = masking.fails_finite_differences(part, budget, gradient[rows], floor)
+    searched = RandomSearch(queries=_TEST_QUERIES).propose(part, budget)
+    for clouds in (_transferred(part, budget), searched):
+        gain = clean - cascade.offer(rows, clouds) - floor
+        failed |= gain > _OUTDONE * gained + 1e-3 * clean.abs()
+    masked[rows] = failed
+    return masked
+
+
+def _transferred(task: Task, budget: Budget) -> Clouds:
+    """Made on the bundled PointNet, away from its own predictions, so for any classes."""
+    surrogate = adapt(load_model("pointnet").to(task.points.device))
+    own = task.against(surrogate, Untargeted(surrogate.predict(task.data.points, task.data)))
+    attack = stages.averaging_stages(budget)[1].attack
+    return attack.propose(replace(own, needs_gradient=False), budget)
+
+
+def _search_without_gradients(cascade: Cascade, masked: Tensor) -> None:
+    if not len(rows := (masked & cascade.stands).nonzero()[:, 0]):
+        return
+    part = cascade.task.part(rows)
+    if isinstance(cascade.budget, Ball):
+        best = torch.stack([cascade.clouds[row] for row in rows.tolist()])
+        part = replace(part, start=best - part.points)
+    cascade.offer(rows, RandomSearch(queries=_QUERIES).propose(part, cascade.budget))
