@@ -106,6 +106,18 @@ def test_a_sampled_mesh_is_cached_by_its_contents(tmp_path, monkeypatch):
     assert pp.load_points(path).max() == 1
 
 
+def test_samples_do_not_outlive_the_reader_that_drew_them(tmp_path, monkeypatch):
+    trimesh.creation.box().export(tmp_path / "box.off")
+    source = tmp_path / "reader.py"
+    monkeypatch.setattr(meshes, "_SOURCES", [source])
+    monkeypatch.setattr(meshes, "_reader_version", meshes._reader_version.__wrapped__)
+    for value, (code, library) in enumerate([("a", "1"), ("b", "1"), ("b", "2")]):
+        source.write_text(code)
+        monkeypatch.setattr(meshes, "version", lambda name, library=library: library)
+        monkeypatch.setattr(meshes, "sample_surface", lambda *_, v=value: np.full((4, 3), v))
+        assert pp.load_points(tmp_path / "box.off").max() == value
+
+
 def test_map_coordinates_keep_their_shape(tmp_path):
     far = POINTS.astype(float) / 100 + [665187, 5648349, 241]
     np.savetxt(tmp_path / "far.xyz", far)

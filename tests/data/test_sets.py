@@ -98,7 +98,7 @@ def test_unequal_clouds_stay_unequal_unless_resampled(tmp_path):
     assert [len(cloud) for cloud in pp.load_data(tmp_path).points] == [50, 90]
     resampled = pp.load_data(tmp_path, points=64).points
     assert [len(cloud.unique(dim=0)) for cloud in resampled] == [50, 64]
-    assert "test" not in load_splits(tmp_path)  # These would be its training clouds.
+    assert "test" not in load_splits(tmp_path)  # Neither cloud can be spared.
 
 
 @pytest.fixture
@@ -121,13 +121,113 @@ def test_a_limit_is_balanced_and_seeded(sorted_set):
     assert set(names(pp.load_data(sorted_set, classes=["B", "c"]))) == {"b", "c"}
 
 
-def test_validation_is_the_part_that_training_leaves_out_whatever_the_seed(sorted_set):
-    train, validation = (
-        pp.load_data(sorted_set, "train"),
-        pp.load_data(sorted_set, "validation", seed=5),
-    )
-    assert sorted(train.ids + validation.ids) == sorted(pp.load_data(sorted_set).ids)
-    assert validation.labels.bincount().tolist() == [8, 2]
+def test_a_source_without_splits_keeps_a_fifth_of_each_class_from_training(sorted_set):
+    splits = load_splits(sorted_set, seed=5)
+    assert splits["test"].labels.bincount().tolist() == [40, 9, 1]
+    assert len(splits["validation"]) == 8
+    assert splits["train"].ids == pp.load_data(sorted_set, "train").ids
+    everything = [name for data in splits.values() for name in data.ids]
+    assert sorted(everything) == sorted(pp.load_data(sorted_set).ids)
+
+
+@pytest.mark.parametrize(("count", "trained"), [(1, 1), (2, 2), (3, 2), (5, 4)])
+def test_a_tiny_source_still_trains(count, trained, tmp_path):
+    np.save(tmp_path / "a.npy", np.random.rand(count, 4, 3))
+    assert len(load_splits(tmp_path / "a.npy")["train"]) == trained
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for index in range(10):
+        write_text(tmp_path / "in" / "ab"[index % 2] / f"{index}.xyz", np.random.rand(9, 3))
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize("source", ["sorted_set", "folders"])
+def test_clouds_that_were_trained_on_are_left_out_before_the_limit(source, request):
+    source = request.getfixturevalue(source)
+    splits = load_splits(source, points=3, up="y")
+    seen = splits["train"].fingerprints
+    unseen = pp.load_data(source, limit=2, exclude=seen)
+    assert (len(unseen), unseen.excluded) == (2, len(seen))
+    assert not set(unseen.ids) & set(splits["train"].ids)
+    assert unseen.select([1]).fingerprints == unseen.fingerprints[1:]
+    with pytest.raises(pp.InputError, match="trained on all"):
+        pp.load_data(source, exclude=pp.load_data(source).fingerprints)
+
+
+def test_a_mesh_keeps_its_fingerprint_under_another_name_and_size(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.off").write_text("OFF\n3 1 0\n0 0 0\n1 0 0\n0 1 0\n3 0 1 2\n")
+    first, second = pp.load_data(tmp_path / "a.off"), pp.load_data(tmp_path / "b.off", points=9)
+    assert len(first.fingerprints) == 1
+    assert first.fingerprints == second.fingerprints
+
+
+def test_if_defenses_file_has_two_splits(tmp_path):
+    clouds = np.tile(TOWER, (3, 1, 1))
+    path = tmp_path / "MN40_random_2048.npz"
+    np.savez(path, train_pc=clouds, train_label=[0, 1, 2], test_pc=clouds[:1], test_label=[8])
+    splits = load_splits(path, points=1024)
+    assert splits["train"].points.shape == (3, 1024, 3)
+    assert (names(splits["test"]), splits["test"].fingerprints) == (["chair"], ())
+
+
+def test_shards_are_read_by_their_own_names_and_axes(tmp_path):
+    for name, classes, up in (("train0", "ab", "y"), ("train1", "ca", "z"), ("test0", "ba", "y")):
+        cloud = TOWER if up == "y" else UPRIGHT.numpy()
+        arrays = {"points": [cloud, cloud], "labels": [0, 1], "class_names": list(classes)}
+        np.savez(tmp_path / f"{name}.npz", up=up, **arrays)
+    splits = load_splits(tmp_path)
+    assert names(splits["train"]) == list("abca")
+    assert torch.equal(splits["train"].points, UPRIGHT.expand(4, -1, -1))
+    assert splits["test"].labels.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("pattern", ["{name}/{split}", "{split}/{name}", "{name}"])
+def test_a_class_may_be_called_train(pattern, tmp_path):
+    for name in ("bus", "car", "train"):
+        for split in ("train", "test"):
+            write_text(tmp_path / pattern.format(name=name, split=split) / "1.xyz")
+    assert names(pp.load_data(tmp_path)) == ["bus", "car", "train"]
+
+
+def test_exported_classes_keep_apart_whatever_their_names(tmp_path):
+    classes = ("size<5", "size>5", "unused", "Cup", "cup")
+    pp.save_set(pp.Dataset(torch.rand(4, 5, 3), [0, 1, 3, 4], class_names=classes), tmp_path)
+    assert len({path.parent.name.lower() for path in tmp_path.rglob("*.ply")}) == 4
+    back = pp.load_data(tmp_path)
+    assert back.class_names == classes
+    assert dict(zip(back.ids, back.labels.tolist(), strict=True)) == {
+        "0": 0,
+        "1": 1,
+        "2": 3,
+        "3": 4,
+    }
+
+
+def test_an_argument_acts_or_is_refused(folders, shapes, tmp_path):
+    saved, labels = tmp_path / "saved.npz", tmp_path / "labels.npy"
+    pp.save_set(shapes, saved)
+    np.save(labels, np.ones(10, int))
+    for source, settings in [
+        ("shapes", {"up": "y"}),
+        ("shapes", {"labels": labels}),
+        (saved, {"up": "y"}),
+        (saved, {"points": 8}),
+        (folders / "a", {"classes": ["a"]}),
+    ]:
+        with pytest.raises(pp.InputError):
+            pp.load_data(source, **settings)
+    assert names(pp.load_data(folders, limit=3, labels=labels)) == list("bbb")
+    for source, settings, size in [
+        (saved, {"default_points": 8}, 256),
+        (folders, {"default_points": 8}, 8),
+        (folders, {"default_points": 8, "points": 5}, 5),
+        (folders, {"default_points": 8, "normalise": False}, 9),
+        (folders, {"points": 8, "normalise": False}, 8),
+    ]:
+        assert pp.load_data(source, **settings).points.shape[1] == size
 
 
 def test_npy_takes_its_labels_from_a_second_file(tmp_path):
@@ -152,7 +252,7 @@ def test_an_export_is_in_the_users_units_and_reads_back_unmoved(name, sizes, tmp
         np.testing.assert_allclose(
             stored, originals[0] + [0, 0.5 * clean.frame.scales[0], 0], atol=1e-4, rtol=0
         )
-    back = pp.load_data(tmp_path / name, points=16)
+    back = pp.load_data(tmp_path / name, default_points=16)
     assert (back.ids, back.labels.tolist()) == (("é", "é"), [0, 1])
     torch.testing.assert_close(list(back.points), lifted, atol=1e-9, rtol=0)
     np.testing.assert_allclose(back.frame.leave(clean.points)[1], originals[1], atol=1e-4, rtol=0)

@@ -10,17 +10,31 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..geometry import Clouds
+from .features import unnamed
 from .frames import Frame
 from .stored import MAX_POINTS
 
 MAX_CLASSES = 100_000
+# The fields that have one row a point.
+CLOUD_FIELDS = ("points", "features", "clean", "clean_features")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Clouds in the common frame (z up, unit sphere), with ``labels`` indexing ``class_names``.
+    """Clouds in the common frame (z up, unit sphere), with what is known about each.
 
-    ``ids`` default to positions. Without ``class_names``, labels are the model's own numbers.
+    Args:
+        points: [n, N, 3], or a list of n tensors [N, 3] that may differ in size.
+        labels: [n], indexing ``class_names``. Without names, they are the model's own numbers.
+        ids: One a cloud; by default, its position.
+        features: Float32 [n, N, F] or a list of [N, F], row for row with ``points``.
+        feature_names: One for each of the F columns, such as "intensity", "red" or "nx".
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> data = pp.Dataset(torch.zeros(3, 16, 3), [0, 1, 1], class_names=("cup", "vase"))
+        >>> data.select(data.labels == 1).ids
+        ('1', '2')
     """
 
     points: Clouds
@@ -35,6 +49,13 @@ class Dataset:
     # For an adversarial set: the clouds that were attacked, and by what.
     clean: Clouds | None = None
     provenance: dict[str, Any] | None = None
+    features: Clouds | None = None
+    feature_names: tuple[str, ...] = ()
+    clean_features: Clouds | None = None
+    # For a source without splits: a digest of each stored cloud, by which to know it again.
+    fingerprints: tuple[str, ...] = ()
+    # How many clouds `load_data` left out because of their fingerprints.
+    excluded: int = 0
 
     def __post_init__(self) -> None:
         check_clouds(self.points)
@@ -42,9 +63,19 @@ class Dataset:
         checked: dict[str, Any] = {
             "ids": tuple(map(str, self.ids if len(self.ids) else range(count))),
             "class_names": tuple(map(str, self.class_names)),
+            "fingerprints": tuple(self.fingerprints),
+            "feature_names": tuple(self.feature_names),
         }
         if len(checked["ids"]) != count:
             raise InputError(f"there are {count} clouds but {len(self.ids)} ids")
+        if len(self.fingerprints) not in (0, count):
+            raise InputError(f"there are {count} clouds but {len(self.fingerprints)} fingerprints")
+        for field, clouds in (("features", self.points), ("clean_features", self.clean)):
+            if (features := getattr(self, field)) is not None:
+                width = features[0].shape[-1] if len(features) else 0
+                names = checked["feature_names"] or unnamed(range(3, 3 + width))
+                checked[field] = _checked_features(features, clouds, len(names))
+                checked["feature_names"] = names
         for kind, values in (("label", self.labels), ("target", self.targets)):
             if values is not None:
                 checked[f"{kind}s"] = checked_labels(values, count, classes, kind)
@@ -54,19 +85,26 @@ class Dataset:
         return len(self.points)
 
     def __repr__(self) -> str:
-        return f"Dataset({self.name!r}, {len(self)} {'synthetic ' * self.synthetic}clouds)"
+        kind = "synthetic clouds" if self.synthetic else "clouds"
+        return f"Dataset({self.name!r}, {len(self)} {kind})"
 
     def select(self, positions: Any) -> "Dataset":
         """The clouds at ``positions``: integers, a mask or a slice."""
         index = np.arange(len(self))[positions]
-        fields = ("points", "labels", "ids", "frame", "targets", "clean")
+        fields = [*CLOUD_FIELDS, "labels", "ids", "frame", "targets"]
+        if self.fingerprints:
+            fields.append("fingerprints")
         return replace(self, **{field: take(getattr(self, field), index) for field in fields})
 
     def digest(self) -> str:
-        """SHA-256 of the points and labels."""
+        """SHA-256 of the points, the labels and any features."""
         digest = hashlib.sha256()
         for tensor in [*self.points, *([] if self.labels is None else [self.labels])]:
             digest.update(tensor.numpy(force=True).tobytes())
+        if self.features is not None:
+            digest.update(repr(self.feature_names).encode())
+            for tensor in self.features:
+                digest.update(tensor.numpy(force=True).tobytes())
         return digest.hexdigest()
 
 
@@ -92,6 +130,22 @@ def check_clouds(clouds: Clouds) -> None:
         broken = ~batch.detach().sum(dim=(1, 2), dtype=torch.float32).isfinite()
         if broken.any():
             raise InputError(f"cloud {first + int(broken.nonzero()[0])} contains NaN or infinity")
+
+
+def _checked_features(features: Clouds, clouds: Clouds | None, width: int) -> Clouds:
+    if clouds is None or len(features) != len(clouds):
+        count = 0 if clouds is None else len(clouds)
+        raise InputError(f"there are {count} clouds but features for {len(features)}")
+    # The clouds of one batch all have the shape of its first.
+    are_batches = isinstance(features, Tensor) and isinstance(clouds, Tensor)
+    for index in range(1 if are_batches else len(clouds)):
+        expected = (len(clouds[index]), width)
+        if not isinstance(features[index], Tensor) or features[index].shape != expected:
+            raise InputError(
+                f"the features of cloud {index} must be a tensor of shape {list(expected)}: "
+                "one row a point and one column a name"
+            )
+    return features.float() if isinstance(features, Tensor) else [f.float() for f in features]
 
 
 def checked_labels(labels: Any, count: int, classes: int, kind: str = "label") -> Tensor:

@@ -52,6 +52,9 @@ class Frame:
 
     @classmethod
     def join(cls, frames: Sequence["Frame"]) -> "Frame":
+        """Where the up axes differ, the original axes are taken to be the upright ones."""
+        if len({frame.up for frame in frames}) > 1:
+            frames = [cls("z", f.centres @ rotation_to_z(f.up), f.scales) for f in frames]
         centres, scales = zip(*((frame.centres, frame.scales) for frame in frames), strict=True)
         return cls(frames[0].up, np.concatenate(centres), np.concatenate(scales))
 

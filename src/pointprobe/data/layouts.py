@@ -8,8 +8,13 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..files import reading
+from .features import NORMAL
 from .formats import HDF5_SUFFIXES, SUFFIXES
+from .formats.arrays import holds_both_splits
 
+# In a folder of exported PLY files: the class that each subfolder stands for.
+CLASS_INDEX = "pointprobe_classes.json"
+_SPLIT_NAMES = {"train", "test", "val", "valid", "validation"}
 _SCANOBJECTNN = (
     "bag", "bin", "box", "cabinet", "chair", "desk", "display", "door",
     "shelf", "table", "bed", "pillow", "sink", "sofa", "toilet",
@@ -34,6 +39,8 @@ class Listing:
     is_split: bool = True
     # In farthest-point order, so that the first points stand for the whole cloud.
     ordered: bool = False
+    # What the layout defines the columns after x, y and z to be. Any further ones are dropped.
+    feature_names: tuple[str, ...] = ()
 
 
 def list_files(path: Path, split: str) -> Listing:
@@ -42,6 +49,8 @@ def list_files(path: Path, split: str) -> Listing:
         raise InputError(f"{path} does not exist")
     if path.is_file():
         return _array_files([path], is_split=False)
+    if (path / CLASS_INDEX).exists():
+        return _exported_folders(path)
     if (path / "synsetoffset2category.txt").exists():
         return _shapenet_part(path, split)
     if (path / "modelnet40_shape_names.txt").exists():
@@ -97,6 +106,7 @@ def _array_files(files: list[Path], is_split: bool) -> Listing:
         names = tuple(line.split()[0] for line in read_lines(folder / "all_object_categories.txt"))
     elif "objectdataset" in stem:
         names = _SCANOBJECTNN
+    is_split = is_split or all(map(holds_both_splits, files))
     return Listing(files, names, is_split=is_split, ordered=stem.startswith("ply_data_"))
 
 
@@ -115,7 +125,7 @@ def _resampled_modelnet(folder: Path, split: str) -> Listing:
         with reading(index):
             name = shape.rpartition("_")[0]
             classes[name].append(folder / name / f"{shape}.txt")
-    return _labelled(classes, up="y", ordered=True)
+    return _labelled(classes, up="y", ordered=True, feature_names=NORMAL)
 
 
 def _shapenet_part(folder: Path, split: str) -> Listing:
@@ -131,7 +141,34 @@ def _shapenet_part(folder: Path, split: str) -> Listing:
             classes[names[synset]].append(
                 bare if bare.exists() else folder / synset / f"{shape}.txt"
             )
-    return _labelled(classes, up="y")
+    return _labelled(classes, up="y", feature_names=NORMAL)
+
+
+def _exported_folders(root: Path) -> Listing:
+    with reading(root / CLASS_INDEX):
+        index = json.loads((root / CLASS_INDEX).read_text("utf-8"))
+        names, numbers = tuple(index["class_names"]), dict(index["folders"])
+    files, labels = [], []
+    for folder in _entries(root)[0]:
+        members = _entries(folder)[1]
+        if members and folder.name not in numbers:
+            raise InputError(f"{folder} is no class of this export; move it or {CLASS_INDEX} away")
+        files += members
+        labels += [numbers[folder.name] for _ in members]
+    if not files:
+        raise InputError(f"{root} holds no point clouds")
+    return Listing(files, names or None, labels, is_split=False)
+
+
+def _has_splits_above_classes(root: Path) -> bool:
+    """A class may be called "train" too, so the name alone does not tell."""
+    children = {folder.name.lower(): _entries(folder)[0] for folder in _entries(root)[0]}
+    if not children.keys() & {"train", "test"}:
+        return False
+    if children.keys() <= _SPLIT_NAMES:
+        return True
+    below = {folder.name.lower() for name in ("train", "test") for folder in children.get(name, [])}
+    return not below <= _SPLIT_NAMES
 
 
 def _class_folders(root: Path, split: str) -> Listing:
@@ -141,7 +178,8 @@ def _class_folders(root: Path, split: str) -> Listing:
         found = {child.name.lower(): child for child in _entries(folder)[0]}
         return found if found.keys() & {"train", "test"} else {}
 
-    if top := splits(root):
+    if _has_splits_above_classes(root):
+        top = splits(root)
         # Every split's classes, so that the numbering is the same in each.
         names = sorted({folder.name for part in top.values() for folder in _entries(part)[0]})
         folders = {name: top.get(split, root / split) / name for name in names}
@@ -161,7 +199,6 @@ def _class_folders(root: Path, split: str) -> Listing:
         name: _entries(folder)[1] if folder.is_dir() else [] for name, folder in folders.items()
     }
     if not any(classes.values()):
-        raise EmptySplit(
-            f"{root} has no {f'{split} ' * is_split}clouds in folders named after classes"
-        )
+        kind = f"{split} clouds" if is_split else "clouds"
+        raise EmptySplit(f"{root} has no {kind} in folders named after classes")
     return _labelled(classes, is_split=is_split)

@@ -1,8 +1,8 @@
 """From files to clouds: as stored (`load_points`), or in the common frame (`load_data`)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,36 +11,46 @@ import numpy as np
 import torch
 
 from ..errors import InputError, check_whole, look_up
-from ..files import reading
 from ..geometry import Clouds
-from . import modelnet, shapes
+from . import shapes
+from .choice import Choice
 from .classes import positions_of
-from .dataset import MAX_CLASSES, Dataset, checked_labels, take
+from .conversion import USUAL_POINTS, Conversion
+from .dataset import Dataset, take
 from .download import modelnet40_folder
 from .formats import read_file
-from .frames import Frame, as_clouds, is_normalised, rotation_to_z
+from .frames import as_clouds
+from .joining import joined
+from .labels import joined_labels, with_common_classes
 from .layouts import EmptySplit, Listing, list_files
-from .sampling import resample
-from .splits import balanced_sample, validation_mask
 from .stored import MAX_POINTS, Stored
 
 Source = str | PathLike[str]
 DataLike = Dataset | Source
 
-USUAL_POINTS = 1024
-# The files that each split is in.
-_SPLITS = {"test": "test", "train": "train", "validation": "train"}
+_SPLITS = dict.fromkeys(("test", "train", "validation"))
 _MAX_SHAPES = 100_000
 
 
 def load_points(path: Source, points: int = USUAL_POINTS) -> Clouds:
-    """[N, 3]: a cloud's points as stored, or ``points`` points of a mesh's surface.
+    """A cloud's points as stored, or points drawn uniformly from a mesh's surface.
 
-    Float32, unless that would blur the shape, as it does map coordinates. A file of several
-    clouds gives [n, N, 3].
+    Args:
+        path: A file in any known format.
+        points: How many to draw from a mesh. A cloud keeps its own.
+
+    Returns:
+        [N, 3], or [n, N, 3] for a file of several clouds. Float32, unless that would blur the
+        shape, as it does map coordinates.
+
+    Example:
+        >>> import pointprobe as pp, numpy as np
+        >>> np.savetxt("corners.xyz", np.eye(3))
+        >>> pp.load_points("corners.xyz").shape
+        torch.Size([3, 3])
     """
     check_whole("points", points, 1, MAX_POINTS)
-    stored = read_file(Path(path), points).points
+    stored = read_file(Path(path), points, points_only=True).points
     if len(stored) > 1:
         return as_clouds(stored)
     cloud = stored[0]
@@ -53,103 +63,148 @@ def _is_far_from_the_origin(cloud: np.ndarray) -> bool:
     return np.abs(sample).max() > 100 * np.ptp(sample, axis=0).max()
 
 
-@dataclass(frozen=True)
-class _Choice:
-    split: str
-    limit: int | None
-    classes: Sequence[str]
-    seed: int
-
-    def positions(self, labels: Any, count: int, names: Sequence[str]) -> np.ndarray:
-        known = np.zeros(count, int) if labels is None else np.asarray(labels)
-        wanted = np.ones(count, bool)
-        if self.split != "test":
-            wanted = validation_mask(known) == (self.split == "validation")
-        if self.classes:
-            found = positions_of(self.classes, names)
-            if -1 in found:
-                raise InputError(f"the data has no class named {self.classes[found.index(-1)]!r}")
-            wanted &= np.isin(known, found)
-        chosen = np.flatnonzero(wanted)
-        if len(chosen) == 0:
-            raise EmptySplit(f"the {self.split} split has no clouds")
-        return (
-            chosen[balanced_sample(known[chosen], self.limit, self.seed)] if self.limit else chosen
-        )
-
-
 def load_data(
     source: Source = shapes.NAME,
     split: str = "test",
     limit: int | None = None,
     *,
     points: int | None = None,
+    default_points: int | None = None,
     up: str | None = None,
     labels: Source | None = None,
     classes: Sequence[str] = (),
+    exclude: Collection[str] = (),
     normalise: bool = True,
     seed: int = 0,
 ) -> Dataset:
-    """A file or folder of clouds, ``"shapes"`` (built in) or ``"modelnet40"`` (downloaded).
+    """Read a data set into the common frame: z up, within the unit sphere.
 
-    ``split`` is "test", "train" or "validation", which is a fixed part of the training files that
-    "train" leaves out. ``limit`` draws a class-balanced sample by ``seed``. ``points`` resamples
-    each cloud, ``up`` overrules the format's up axis, ``labels`` names a .npy file of labels, and
-    ``classes`` keeps only those classes. Clouds that do not already fill the unit sphere are
-    centred and scaled to do so, unless ``normalise`` is false.
+    Args:
+        source: A file or folder of clouds, "shapes" (built in) or "modelnet40" (downloaded).
+        split: "test", "train" or "validation", a fixed part of the training files that "train"
+            leaves out. A source without splits is whole as "test", and "train" also leaves out
+            a fixed 20% of it.
+        limit: Draw a class-balanced sample of this size, by ``seed``.
+        points: Resample each cloud to this size. A saved adversarial set refuses it.
+        default_points: The same, where ``points`` is None, ``normalise`` is true and the source
+            is no saved adversarial set.
+        up: Overrule the format's up axis: "x", "y" or "z".
+        labels: A .npy file of one label a cloud, which overrules the data's own.
+        classes: Keep only the classes with these names.
+        exclude: Leave out the clouds with these `Dataset.fingerprints`, before ``limit``.
+        normalise: Centre and scale clouds that do not already fill the unit sphere.
+
+    Returns:
+        A `Dataset` whose ``points`` are [n, N, 3], or a list of [N, 3] if the sizes differ.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> data = pp.load_data("shapes", limit=4, points=256)
+        >>> data.points.shape, data.class_names[data.labels[0]]
+        (torch.Size([4, 256, 3]), 'airplane')
     """
-    files_split = look_up("split", split, _SPLITS)
-    check_whole("seed", seed, 0)
-    for name, value in (("limit", limit), ("points", points)):
-        if value is not None:
-            check_whole(name, value, 1, MAX_POINTS)
-    rotation_to_z(up or "z")
+    look_up("split", split, _SPLITS)
+    conversion = Conversion(points, default_points, up, normalise)
+    return _load(source, Choice(split, limit, classes, exclude, seed), conversion, labels)
+
+
+def load_splits(
+    source: Source,
+    limit: int | None = None,
+    *,
+    labels: Source | None = None,
+    classes: Sequence[str] = (),
+    exclude: Collection[str] = (),
+    seed: int = 0,
+    **conversion: Any,
+) -> dict[str, Dataset]:
+    """The training clouds, and whichever of "validation" and "test" are kept apart from them.
+
+    For a source without splits, "test" is the 20% that "train" leaves out. The arguments are
+    those of `load_data`. A class has the same number in each split.
+    """
+
+    def load(split: str) -> Dataset:
+        choice = Choice(split, limit, classes, exclude, seed)
+        return _load(source, choice, Conversion(**conversion), labels)
+
+    splits = {"train": load("train")}
+    with suppress(EmptySplit):
+        splits["validation"] = load("validation")
+    with suppress(EmptySplit):
+        splits["test"] = load("held-out" if splits["train"].fingerprints else "test")
+    return dict(zip(splits, with_common_classes(list(splits.values())), strict=True))
+
+
+def _load(source: Source, choice: Choice, conversion: Conversion, labels: Source | None) -> Dataset:
     if _is_built_in(source):
-        return _built_in(split, limit, points or USUAL_POINTS, classes, seed)
-
+        return _built_in(choice, conversion, labels)
     path = _located(source)
-    listing, choice = list_files(path, files_split), _Choice(split, limit, classes, seed)
-    if listing.labels is not None:  # Choose first, so that only the chosen files are read.
-        chosen = choice.positions(listing.labels, len(listing.files), listing.class_names or ())
-        listing = replace(
-            listing, files=take(listing.files, chosen), labels=take(listing.labels, chosen)
-        )
-        choice = _Choice("test", None, (), seed)
-    parts = [read_file(file, points or USUAL_POINTS) for file in listing.files]
-    stored = _joined(parts, listing, labels)
-    chosen = choice.positions(stored.labels, len(stored.ids), stored.class_names or ())
+    files_split = "test" if choice.split == "test" else "train"
+    listing = list_files(path, files_split)
 
-    up = up or listing.up or stored.up
-    frames = [_frame(part, up, normalise) for part in parts]
-    frame, clouds = Frame.join(frames)[chosen], stored.points
-    if len(chosen) < len(clouds):
-        clouds = take(clouds, chosen)
-    if normalise and stored.frame is None:
-        clouds = _resampled(clouds, points, listing.ordered)
-    enter = as_clouds if stored.in_frame else frame.enter
-    return Dataset(
-        enter(clouds),
-        take(stored.labels, chosen),
-        tuple(take(list(stored.ids), chosen)),
-        stored.class_names or (),
-        name=path.resolve().name,
-        synthetic=bool(stored.provenance and stored.provenance.get("synthetic")),
-        frame=frame,
-        targets=take(stored.targets, chosen),
-        clean=None if stored.clean is None else enter(take(stored.clean, chosen)),
-        provenance=stored.provenance,
+    def read(file: Path) -> Stored:
+        return read_file(file, conversion.size or USUAL_POINTS, files_split)
+
+    if listing.labels is not None and labels is None:
+        data = _from_labelled_files(listing, read, choice, conversion)
+    else:
+        parts = [read(file) for file in listing.files]
+        data = _from_labelled_clouds(listing, parts, choice, conversion, labels)
+    return replace(data, name=path.resolve().name)
+
+
+def _from_labelled_files(
+    listing: Listing, read: Callable[[Path], Stored], choice: Choice, conversion: Conversion
+) -> Dataset:
+    """The listing has the labels, so only the chosen files are read, one at a time."""
+    labels, names = np.array(listing.labels, int), listing.class_names or ()
+    candidates, excluded = choice.candidates(labels, names, listing.is_split), 0
+    if choice.exclude:
+        masks = [choice.is_kept(read(listing.files[at])) for at in candidates]
+        excluded = sum(int((~mask).sum()) for mask in masks)
+        candidates = candidates[[mask.any() for mask in masks]]
+    chosen = choice.sample(candidates, labels)
+    pieces = []
+    for at in chosen:
+        stored = read(listing.files[at])
+        pieces.append(conversion.apply(stored, np.flatnonzero(choice.is_kept(stored)), listing))
+    cloud_labels = np.repeat(labels[chosen], [len(piece) for piece in pieces])
+    data = replace(
+        joined(pieces), labels=torch.from_numpy(cloud_labels), class_names=names, excluded=excluded
     )
+    if choice.limit and len(data) > choice.limit:  # Some files held several clouds.
+        return data.select(choice.sample(np.arange(len(data)), cloud_labels))
+    return data
 
 
-def load_splits(source: Source, limit: int | None = None, **settings: Any) -> dict[str, Dataset]:
-    """The training clouds, and whichever of "validation" and "test" are kept apart from them."""
-    splits = {"train": load_data(source, "train", limit, **settings)}
-    with suppress(EmptySplit):
-        splits["validation"] = load_data(source, "validation", limit, **settings)
-    with suppress(EmptySplit):
-        if _is_built_in(source) or list_files(_located(source), "test").is_split:
-            splits["test"] = load_data(source, "test", limit, **settings)
-    return splits
+def _from_labelled_clouds(
+    listing: Listing,
+    parts: list[Stored],
+    choice: Choice,
+    conversion: Conversion,
+    label_file: Source | None,
+) -> Dataset:
+    labels, targets, names = joined_labels(parts, listing, label_file)
+    sizes = [len(part.ids) for part in parts]
+    if labels is None and choice.classes:
+        raise InputError("the data has no labels, so classes cannot be chosen from it")
+    known = np.zeros(sum(sizes), int) if labels is None else labels
+    candidates = choice.candidates(known, names, listing.is_split)
+    kept = candidates[np.concatenate([choice.is_kept(part) for part in parts])[candidates]]
+    chosen = choice.sample(kept, known)
+    pieces = []
+    for part, size, end in zip(parts, sizes, np.cumsum(sizes), strict=True):
+        positions = chosen[(end - size <= chosen) & (chosen < end)] - (end - size)
+        if len(positions):
+            pieces.append(conversion.apply(part, positions, listing))
+    return replace(
+        joined(pieces, among=parts),
+        labels=take(labels, chosen),
+        targets=take(targets, chosen),
+        class_names=names,
+        excluded=len(candidates) - len(kept),
+    )
 
 
 def _is_built_in(source: Source) -> bool:
@@ -161,59 +216,15 @@ def _located(source: Source) -> Path:
     return modelnet40_folder() if source == "modelnet40" and not path.exists() else path
 
 
-def _built_in(
-    split: str, limit: int | None, points: int, classes: Sequence[str], seed: int
-) -> Dataset:
-    count = limit or shapes.SPLIT_SIZES[split]
+def _built_in(choice: Choice, conversion: Conversion, labels: Source | None) -> Dataset:
+    if labels is not None:
+        raise InputError("the built-in shapes have their own labels; give none")
+    if conversion.up not in (None, "z"):
+        raise InputError("the built-in shapes are z up; give no up axis")
+    count = choice.limit or shapes.SPLIT_SIZES[choice.split]
     check_whole("limit", count, 1, _MAX_SHAPES)
-    found = positions_of(classes, shapes.CLASS_NAMES)
+    found = positions_of(choice.classes, shapes.CLASS_NAMES)
     if -1 in found:
         raise InputError(f"the built-in shapes are {', '.join(shapes.CLASS_NAMES)}")
-    return shapes.shapes(count, points, seed, split, [shapes.CLASS_NAMES[i] for i in found])
-
-
-def _joined(parts: list[Stored], listing: Listing, label_file: Source | None) -> Stored:
-    """All files' clouds as one set, with checked labels and whatever class names are known."""
-
-    def column(name: str) -> Any:
-        values = [getattr(part, name) for part in parts]
-        if len(parts) == 1 or any(value is None for value in values):
-            return values[0] if len(parts) == 1 else None
-        return [entry for value in values for entry in value]
-
-    ids, labels = column("ids"), column("labels")
-    if listing.labels is not None:
-        labels = np.repeat(listing.labels, [len(part.ids) for part in parts])
-    if label_file is not None:
-        with reading(Path(label_file)):
-            labels = np.load(label_file, allow_pickle=False)
-    names = (
-        listing.class_names
-        if listing.labels is not None
-        else parts[0].class_names or listing.class_names
-    )
-    if labels is not None:
-        if np.asarray(labels).dtype.kind in "SU":  # Classes given by name.
-            found, labels = np.unique(np.asarray(labels).astype(str), return_inverse=True)
-            names = tuple(found.tolist())
-        if names is None and all(name.rpartition("_")[0] in modelnet.CLASS_NAMES for name in ids):
-            names = modelnet.CLASS_NAMES
-        labels = checked_labels(labels, len(ids), len(names or ()) or MAX_CLASSES).numpy()
-    changes = {name: column(name) for name in ("points", "targets", "clean")}
-    return replace(parts[0], ids=ids, labels=labels, class_names=names, **changes)
-
-
-def _frame(stored: Stored, up: str, normalise: bool) -> Frame:
-    if stored.frame is not None:
-        return stored.frame if stored.provenance else replace(stored.frame, up=up)
-    if not normalise or is_normalised(stored.points):
-        return Frame.identity(len(stored.points), up)
-    return Frame.fitting(stored.points, up)
-
-
-def _resampled(clouds: Any, points: int | None, ordered: bool) -> Any:
-    if ordered and max(map(len, clouds)) > (points or USUAL_POINTS):
-        clouds = [cloud[: points or USUAL_POINTS] for cloud in clouds]
-    if points is None or set(map(len, clouds)) == {points}:
-        return clouds
-    return [resample(cloud, points) for cloud in clouds]
+    classes = [shapes.CLASS_NAMES[position] for position in found]
+    return shapes.shapes(count, conversion.size or USUAL_POINTS, choice.seed, choice.split, classes)

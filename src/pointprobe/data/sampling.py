@@ -17,12 +17,17 @@ def sample_surface(triangles: np.ndarray, count: int, random: np.random.Generato
     return corner[chosen] + np.einsum("nw,nwc->nc", weights, edges[chosen])
 
 
-def resample(cloud: np.ndarray, count: int) -> np.ndarray:
-    """Exactly ``count`` points in a fixed random order; a smaller cloud has some repeated.
+def resampled_rows(size: int, count: int) -> np.ndarray:
+    """``count`` of ``size`` rows in a fixed random order, with repeats if there are too few."""
+    chosen = np.random.default_rng(0).choice(size, min(count, size), replace=False)
+    return np.resize(chosen, count)
 
-    A cloud of that size already is returned as it is.
+
+def resample(cloud: np.ndarray, count: int, ordered: bool = False) -> np.ndarray:
+    """Exactly ``count`` rows. Which ones depends only on the sizes, so features follow points.
+
+    In an ``ordered`` cloud, the first points stand for the whole.
     """
-    if len(cloud) == count:
-        return cloud
-    chosen = np.random.default_rng(0).choice(len(cloud), min(count, len(cloud)), replace=False)
-    return cloud[np.resize(chosen, count)]
+    if len(cloud) == count or (ordered and len(cloud) > count):
+        return cloud[:count]
+    return cloud[resampled_rows(len(cloud), count)]

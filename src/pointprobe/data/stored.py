@@ -1,16 +1,19 @@
 """Clouds as files have them, before they enter the common frame."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from .features import feature_fields, stacked
 from .frames import Arrays, Frame
 
 MAX_POINTS = 20_000_000
 MAX_BYTES = 8 * 2**30
+_FINGERPRINT_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,50 @@ class Stored:
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
     targets: np.ndarray | None = None
-    # Set where the file says how its clouds enter the frame. They are then never resampled.
+    # Set where the file says how its clouds enter the frame. They are not resampled unasked.
     frame: Frame | None = None
     in_frame: bool = False
     clean: Arrays | None = None
     provenance: dict[str, Any] | None = None
+    features: Arrays | None = None
+    feature_names: tuple[str, ...] = ()
+    clean_features: Arrays | None = None
+    # Of a mesh's file, since its points depend on how many were drawn.
+    mesh_digest: str | None = None
+
+    def fingerprint(self, index: int) -> str:
+        """The same for a cloud wherever it is stored, and however it is then converted."""
+        if self.mesh_digest:
+            return self.mesh_digest[:_FINGERPRINT_DIGITS]
+        values = np.ascontiguousarray(self.points[index], "<f8")
+        return hashlib.sha256(values.data).hexdigest()[:_FINGERPRINT_DIGITS]
+
+
+def one_cloud(name: str, points: np.ndarray, features: Mapping[str, np.ndarray]) -> Stored:
+    """``points`` [N, 3] and their named columns [N]."""
+    table = stacked(list(features.values()))
+    return Stored(
+        points[None],
+        [name],
+        features=None if table is None else table[None],
+        feature_names=tuple(features),
+    )
+
+
+def from_fields(name: str, fields: Mapping[str, np.ndarray]) -> Stored:
+    """A cloud from columns [N] under a file's own names, without the holes that NaN marks."""
+    names = list(fields)
+    lowered = [field.lower() for field in names]
+    if not set("xyz") <= set(lowered):
+        raise InputError(f"it has no fields x, y and z, only {', '.join(names) or 'none'}")
+    axes = [lowered.index(axis) for axis in "xyz"]
+    points = np.stack([fields[names[axis]] for axis in axes], axis=1)
+    features = {key: fields[names[at]] for key, at in feature_fields(names, axes).items()}
+    if not is_finite(points):
+        has_return = ~np.isnan(points).any(axis=1)
+        points = points[has_return]
+        features = {key: column[has_return] for key, column in features.items()}
+    return one_cloud(name, points, features)
 
 
 def is_finite(points: np.ndarray) -> bool:

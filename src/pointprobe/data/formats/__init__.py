@@ -1,7 +1,6 @@
 """One file in, its clouds out."""
 
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,22 +13,28 @@ from . import arrays, meshes, scans, text
 HDF5_SUFFIXES = (".h5", ".hdf5")
 MESH_SUFFIXES = (".off", ".ply", ".obj", ".stl")
 
-_CLOUD_READERS: dict[str, Callable[[Path], np.ndarray]] = {
-    **dict.fromkeys((".xyz", ".pts", ".txt", ".csv", ".tsv"), text.read_text),
+_CLOUD_READERS: dict[str, Callable[[Path], Stored]] = {
     **dict.fromkeys((".las", ".laz"), scans.read_las),
     ".pcd": scans.read_pcd,
     ".bin": scans.read_kitti,
 }
-_SET_READERS: dict[str, Callable[[Path], Stored]] = {
+_SET_READERS: dict[str, Callable[[Path, str], Stored]] = {
     **dict.fromkeys(HDF5_SUFFIXES, arrays.read_hdf5),
     ".npz": arrays.read_npz,
     ".npy": arrays.read_npy,
 }
-SUFFIXES = (*MESH_SUFFIXES, *_CLOUD_READERS, *_SET_READERS)
+_TEXT_SUFFIXES = (".xyz", ".pts", ".txt", ".csv", ".tsv")
+SUFFIXES = (*MESH_SUFFIXES, *_TEXT_SUFFIXES, *_CLOUD_READERS, *_SET_READERS)
 
 
-def read_file(path: Path, mesh_points: int = 1024) -> Stored:
-    """The clouds in a file. A mesh gives ``mesh_points`` points of its surface."""
+def read_file(
+    path: Path, mesh_points: int = 1024, split: str = "test", points_only: bool = False
+) -> Stored:
+    """The clouds in a file, or those of ``split`` if it holds both.
+
+    A mesh gives ``mesh_points`` points of its surface. With ``points_only``, a reader may save
+    the work of reading anything else.
+    """
     suffix = path.suffix.lower()
     with reading(path):
         if not path.is_file():
@@ -41,9 +46,13 @@ def read_file(path: Path, mesh_points: int = 1024) -> Stored:
             raise InputError("it is empty")
         check_byte_count(size)
         if suffix in _CLOUD_READERS:
-            stored = Stored(_CLOUD_READERS[suffix](path)[None], [path.stem])
+            stored = _CLOUD_READERS[suffix](path)
+        elif suffix in _SET_READERS:
+            stored = _SET_READERS[suffix](path, split)
+        elif suffix in _TEXT_SUFFIXES:
+            stored = text.read_text(path, points_only)
         else:
-            stored = _SET_READERS.get(suffix, partial(meshes.read_mesh, count=mesh_points))(path)
+            stored = meshes.read_mesh(path, mesh_points)
         _check_points(stored)
     return stored
 

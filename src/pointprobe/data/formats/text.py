@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
+from ..features import COLOUR, feature_fields, unnamed
+from ..stored import Stored, one_cloud
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # In this order, a comma is a separator only where it cannot be a decimal mark.
@@ -18,31 +20,62 @@ _SKIPPED = re.compile(r"""\s*(//|#(?!N/A|[A-Z/0]+[!?])|[ \t,;|"]*$)""")
 _SAMPLE_LINES = 100
 # NumPy reads a longer file faster by itself, and a shorter one faster from lines.
 _HEAD_CHARACTERS = 2**17
+# What follows x, y and z in a .pts file that starts with a count, by the number of columns.
+_LEICA_FEATURES = {1: ("intensity",), 3: COLOUR, 4: ("intensity", *COLOUR)}
 
 
-def read_text(path: Path) -> np.ndarray:
-    """[N, 3] float64: the columns headed x, y and z, or else the first three."""
+def read_text(path: Path, points_only: bool = False) -> Stored:
+    """The columns headed x, y and z, or else the first three, and the features after them."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        head = file.read(_HEAD_CHARACTERS) + file.readline()
-        lines = head.split("\n")
-        start, separator, columns = _layout(lines[:_SAMPLE_LINES])
-        parse = partial(
-            np.loadtxt, delimiter=separator, usecols=columns, comments=None, quotechar='"', ndmin=2
-        )
-        # Most files are nothing but rows. A comment passes for one unless field 0 is read.
-        with suppress(ValueError):
-            if 0 in columns:
-                source = lines if len(head) < _HEAD_CHARACTERS else path
-                return parse(source, skiprows=start, encoding="utf-8")
-        lines = (head + file.read()).split("\n")
+        lines = (file.read(_HEAD_CHARACTERS) + file.readline()).split("\n")
+        is_whole = not file.read(1)
+    start, separator, axes, headings = _layout(lines[:_SAMPLE_LINES])
+    features = {} if points_only else _feature_columns(lines, start, separator, axes, headings)
+    if path.suffix.lower() == ".pts" and start and lines[start - 1].strip().isdigit():
+        names = _LEICA_FEATURES.get(len(features), features)
+        features = dict(zip(names, features.values(), strict=True))
+    table = _table(path, lines if is_whole else None, start, separator, axes, [*features.values()])
+    columns = dict(zip(features, table.T[3:], strict=True))
+    return one_cloud(path.stem, np.ascontiguousarray(table[:, :3]), columns)
+
+
+def _feature_columns(
+    lines: list[str], start: int, separator: str | None, axes: list[int], headings: list[str]
+) -> dict[str, int]:
+    """Where the features are: the other columns that hold numbers in the first rows."""
+    sample = [line for line in lines[start : start + 5] if not _SKIPPED.match(line)]
+    rows = [_fields(line, separator) for line in sample]
+    numeric = {at for row in rows for at, field in enumerate(row) if _NUMBER.fullmatch(field)}
+    width = max(numeric, default=0) + 1
+    names = [*headings, *unnamed(range(len(headings), width))]
+    return {name: at for name, at in feature_fields(names, axes).items() if at in numeric}
+
+
+def _table(
+    path: Path,
+    lines: list[str] | None,
+    start: int,
+    separator: str | None,
+    columns: list[int],
+    extra: list[int],
+) -> np.ndarray:
+    """[N, 3 + F] float64. ``lines`` are the whole file, if it is short enough to be at hand."""
+    parse = partial(np.loadtxt, delimiter=separator, comments=None, quotechar='"', ndmin=2)
+    # Most files are nothing but rows. A comment passes for one unless field 0 is read.
+    with suppress(ValueError):
+        if 0 in columns:
+            return parse(lines or path, skiprows=start, usecols=columns + extra, encoding="utf-8")
+    lines = lines or path.read_text("utf-8-sig", "replace").split("\n")
 
     rows = [line for line in lines[start:] if not _SKIPPED.match(line)]
     if separator != "," and any("," in row for row in rows):
         if any("." in row for row in rows):
             raise InputError("its numbers have both commas and full stops; use one decimal mark")
         rows = [row.replace(",", ".") for row in rows]
+    with suppress(ValueError):
+        return parse(rows, usecols=columns + extra)
     try:
-        return parse(rows)
+        points = parse(rows, usecols=columns)
     except ValueError as error:
         for number, line in enumerate(lines[start:], start + 1):
             fields = _fields(line, separator)
@@ -50,10 +83,17 @@ def read_text(path: Path) -> np.ndarray:
             if not (is_point or _SKIPPED.match(line)):
                 raise InputError(f"line {number} is not a point: {line[:60]!r}") from error
         raise
+    # A feature that some rows lack is NaN there.
+    cells = [dict(enumerate(_fields(row, separator))) for row in rows]
+    return np.hstack([points, [[_number(row.get(at, "")) for at in extra] for row in cells]])
 
 
-def _layout(lines: list[str]) -> tuple[int, str | None, list[int]]:
-    """Where the rows start, what separates their fields, and which fields are x, y and z."""
+def _number(field: str) -> float:
+    return float(field) if _NUMBER.fullmatch(field) else np.nan
+
+
+def _layout(lines: list[str]) -> tuple[int, str | None, list[int], list[str]]:
+    """Where the rows start, their separator, which fields are x, y and z, and any headings."""
     start, separator = _first_row(lines)
     first = _fields(lines[start], separator)
     # pandas heads unnamed columns 0, 1, 2, after a blank for its index.
@@ -61,14 +101,15 @@ def _layout(lines: list[str]) -> tuple[int, str | None, list[int]]:
     if named == list(map(str, range(len(named)))) and "." in "".join(lines[start + 1 : start + 3]):
         start += 1
     headings = next((line for line in reversed(lines[:start]) if line.strip(_FILLER)), "")
-    if headings and (columns := _named_columns(_fields(headings.lstrip("#/ "), separator))):
-        return start, separator, columns
+    names = _fields(headings.lstrip("#/ "), separator)
+    if columns := _named_columns(names):
+        return start, separator, columns, [] if names[columns[0]] == "0" else names
     offset = 0
     if "." not in first[0]:
         sample = [_fields(line, separator) for line in lines[start:] if not _SKIPPED.match(line)]
         offset = min(next(index for index, field in enumerate(row) if field) for row in sample)
         _refuse_ambiguous_columns([row[offset:] for row in sample], separator)
-    return start, separator, [offset, offset + 1, offset + 2]
+    return start, separator, [offset, offset + 1, offset + 2], []
 
 
 def _fields(line: str, separator: str | None) -> list[str]:
