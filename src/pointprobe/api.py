@@ -1,7 +1,8 @@
 """The jobs that the command line offers, as functions that take names or objects alike."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import chdir
+from contextlib import chdir, suppress
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,14 +17,21 @@ from .defenses.registry import DefenseLike
 from .errors import InputError, check_whole
 from .files import check_unused, check_writable
 from .models.devices import check_device
+from .pipeline.experiment import Experiment, Observer
+from .pipeline.folders import (
+    DifferentStudy,
+    check_folder,
+    earlier_manifest,
+    is_from_another_release,
+)
+from .pipeline.migrations import read_manifest
+from .pipeline.parts import ModelLike, Parts, as_spec, listed, named_defenses, named_models
+from .pipeline.running import finished, outline
 from .reporting import Report, load_run
-from .studies.bench import Bench, ModelLike, as_source, listed, named_defenses, named_models
-from .studies.experiment import Experiment, Observer
+from .studies.attacking import attack_experiment
+from .studies.earlier import is_same_run
 from .studies.grid import Grid
-from .studies.manifest import read_manifest
-from .studies.running import finished, outline
-from .studies.scoring import score_set
-from .studies.store import check_folder
+from .studies.scoring import scoring_experiment
 from .studies.study import DEFAULT_ATTACK, Study, attacks_and_budgets, read_study, study_from
 
 __all__ = ["estimate_study", "evaluate", "load_run", "run_study", "score"]
@@ -52,26 +60,51 @@ def evaluate(
     scheduler: str | None = None,
     observer: Observer | None = None,
 ) -> Report:
-    """Run every attack at every budget on ``model``, and try the clouds on the ``transfer`` models.
+    """Run every attack at every budget on a model, and count what happened.
 
-    Each defence gets oblivious rows, from those clouds, and adaptive rows, from attacks through it.
-    ``target`` is a class name or number, one number a cloud, "random", "others" or "stored".
-    ``out`` is a folder for the results, where the same call resumes; or else they get a folder of
-    their own ``under`` another. ``name`` is what they call the model. Without ``check``, a set-up
-    that looks wrong is reported as a doubt instead of stopping the run.
+    Args:
+        model: What ``load_model`` takes, or a module or function from [B, N, 3] to logits.
+        data: A ``Dataset``, or what ``load_data`` takes.
+        attacks: Objects, or text such as "advpc,gamma=0.5". By default, the standard suite.
+        budgets: Objects, or text such as "l2=1.8". By default, L∞ 0.04 or 100 points.
+        transfer: Other models that classify the attacked clouds, perhaps by name in a dict.
+        defenses: Each gets rows for the clouds made without it, and for attacks through it.
+        adaptive: Whether to attack through each defence.
+        target: A class's name or number, one number a cloud, "random", "others" or "stored".
+        seed: The same seed gives the same clouds.
+        out: A folder for the results, where the same call resumes. Without it or ``under``,
+            nothing is written.
+        under: Where each set-up gets a folder of its own, if there is no ``out``.
+        name: What the results call the model.
+        check: Whether a set-up that looks wrong stops the run, or is reported as a doubt.
+        device: "cpu", "cuda" or "auto", for the models that are given by name or file.
+        scheduler: The address of a Dask cluster.
+        observer: Told of findings, progress and the figures so far.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> data = pp.load_data("shapes", limit=2)
+        >>> report = pp.evaluate("pointnet", data, attacks=["pgd"], budgets=[pp.L2(1.8)])
+        >>> report.summary[["attack", "budget", "clouds"]].to_dict("records")
+        [{'attack': 'pgd', 'budget': 'l2=1.8', 'clouds': 2}]
     """
     check_whole("seed", seed, 0)
     chosen, limits = plan(attacks, budgets, out, device)
-    source, guards = as_source(model), named_defenses(defenses)
-    models = named_models([(name or source.name(), source)], transfer)
-    bench = Bench(models, listed(attacks) or [DEFAULT_ATTACK], guards, Path.cwd(), device)
+    spec, guards, observer = as_spec(model), named_defenses(defenses), observer or Observer()
+    models = named_models([(name or spec.name(), spec)], transfer)
+    parts = Parts(
+        models, dict(zip(chosen, listed(attacks) or [DEFAULT_ATTACK], strict=True)), guards, device
+    )
     if not isinstance(data, Dataset):
-        data = load_data(data, points=source.load().interface.points, seed=seed)
+        data = load_data(data, default_points=spec.load().interface.points, seed=seed)
     victim, *others = models
     grid = Grid([victim], chosen, limits, others, list(guards), [int(seed)], adaptive)
-    experiment = Experiment(bench, [grid], data, target=target, check=check)
+    experiment = attack_experiment(
+        parts, [grid], data, target=target, check=check, tell=observer.note
+    )
     if out is None and under is not None:
-        out = Path(under, f"{file_name(victim)}_{experiment.identity()[:8]}")
+        stem = Path(under, f"{file_name(victim)}_{experiment.identity()[:8]}")
+        return _run_in_free_folder(experiment, stem, observer, scheduler, ())
     return _run(experiment, None if out is None else Path(out), observer, scheduler, ())
 
 
@@ -84,14 +117,29 @@ def run_study(
     device: str = "auto",
     scheduler: str | None = None,
     observer: Observer | None = None,
+    or_beside: bool = False,
 ) -> Report:
-    """Run a study file, or a dict of its keys, in the folder ``out``, where the same call resumes.
+    """Run a grid of models, attacks, budgets, defences and seeds.
 
-    Jobs that the runs in ``reuse`` have done are not done again.
+    Args:
+        study: A TOML file, whose paths start at its own folder, or a dict of the same keys.
+        out: A folder for the results, where the same call resumes.
+        reuse: Other runs. Clouds that they hold are classified again, but not made again.
+        device: "cpu", "cuda" or "auto".
+        scheduler: The address of a Dask cluster.
+        observer: Told of findings, progress and the figures so far.
+        or_beside: If ``out`` holds a different study, use a numbered folder beside it.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> study = {"attacks": ["fgsm", "noise"], "data": {"source": "shapes", "limit": 2}}
+        >>> pp.run_study(study, "run").summary["attack"].tolist()
+        ['fgsm', 'noise']
     """
     study, home, folder, others = _prepared(study, out, reuse, device)
+    observer, run = observer or Observer(), _run_in_free_folder if or_beside else _run
     with chdir(home):
-        return _run(_experiment(study, device), folder, observer, scheduler, others)
+        return run(study.experiment(device, observer.note), folder, observer, scheduler, others)
 
 
 @torch.inference_mode(False)
@@ -101,13 +149,29 @@ def estimate_study(
     *,
     reuse: Sequence[str | PathLike[str]] = (),
     device: str = "auto",
+    or_beside: bool = False,
 ) -> str:
-    """The grid, and about how long ``run_study`` would take. Nothing is written."""
+    """The sets of a study, and about how long ``run_study`` would take. Nothing is written.
+
+    Args:
+        study, out, reuse, device, or_beside: As for ``run_study``.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> study = {"attacks": ["fgsm"], "data": {"source": "shapes", "limit": 2}}
+        >>> "1 sets of 2 clouds" in pp.estimate_study(study, "run")
+        True
+    """
     study, home, folder, others = _prepared(study, out, reuse, device)
     with chdir(home):
-        return outline(_experiment(study, device), folder, others)
+        experiment = study.experiment(device, lambda _: None)
+        for candidate in _numbered(folder) if or_beside else ():
+            with suppress(DifferentStudy):
+                return outline(experiment, candidate, others)
+        return outline(experiment, folder, others)
 
 
+@torch.inference_mode(False)
 def score(
     data: DataLike,
     models: Sequence[ModelLike] | Mapping[str, ModelLike],
@@ -116,7 +180,21 @@ def score(
     out: Folder = None,
     device: str = "auto",
 ) -> Report:
-    """Classify a saved adversarial set with each model, moving and resampling nothing."""
+    """Classify a saved adversarial set with each model, moving and resampling nothing.
+
+    Args:
+        data: A ``Dataset`` or a file, ours or another tool's, of labelled clouds [N, 3].
+        models: What ``evaluate`` takes as its model, perhaps by name in a dict.
+        defenses: Each is put before each model too.
+        out: A new folder for tables and a report.
+        device: "cpu", "cuda" or "auto".
+
+    Example:
+        >>> import pointprobe as pp
+        >>> pp.save_set(pp.load_data("shapes", limit=2), "clouds.npz")
+        >>> pp.score("clouds.npz", ["pointnet"], defenses=["sor"]).summary["defense"].tolist()
+        ['none', 'sor']
+    """
     check_device(device)
     if out is not None:
         check_unused(Path(out))
@@ -125,18 +203,17 @@ def score(
         data = load_data(data, normalise=False)
     if not (named := named_models([], models)):
         raise InputError("name at least one model to score the clouds on")
-    for source in named.values():
-        source.load(len(data.points[0]))
-    report = Report.of(
-        score_set(Bench(named, [], named_defenses(defenses), Path.cwd(), device), data)
-    )
+    experiment = scoring_experiment(Parts(named, {}, named_defenses(defenses), device), data)
+    report = _run(experiment, None, Observer(), None, ())
     if out is not None:
         report.save(Path(out))
     return report
 
 
-def plan(attacks: Any, budgets: Any, out: Folder, device: str) -> tuple[list[Attack], list[Any]]:
-    """The attacks and budgets as objects, after every check that needs no model or data."""
+def plan(
+    attacks: Any, budgets: Any, out: Folder, device: str
+) -> tuple[dict[str, Attack], list[Any]]:
+    """The attacks by label, and the budgets, after every check that needs no model or data."""
     check_device(device)
     planned = attacks_and_budgets(listed(attacks), listed(budgets))
     if out is not None:
@@ -161,22 +238,34 @@ def _prepared(
     return study, home, Path(out).absolute(), [Path(other).absolute() for other in listed(reuse)]
 
 
-def _experiment(study: Study, device: str) -> Experiment:
-    experiment = study.experiment(device)
-    experiment.manifest |= {"title": study.title, "paper": study.paper}
-    return experiment
+def _numbered(folder: Path) -> Any:
+    return (folder if n == 1 else folder.with_name(f"{folder.name}-{n}") for n in count(1))
+
+
+def _run_in_free_folder(experiment: Experiment, folder: Path, *running: Any) -> Report:
+    """In the first of ``folder``, ``folder-2`` and so on that holds no different study."""
+    for candidate in _numbered(folder):
+        with suppress(DifferentStudy):
+            return _run(experiment, candidate, *running)
+    raise AssertionError
 
 
 def _run(
     experiment: Experiment,
     folder: Path | None,
-    observer: Observer | None,
+    observer: Observer,
     scheduler: str | None,
     reuse: Sequence[Path],
 ) -> Report:
-    running = finished(experiment, folder, observer or Observer(), scheduler=scheduler, reuse=reuse)
-    with running as evaluation:
-        report = Report.of(evaluation)
+    earlier = earlier_manifest(folder)
+    if folder and earlier and is_from_another_release(experiment.manifest, earlier):
+        with suppress(InputError):
+            if isinstance(then := load_run(folder), Report) and is_same_run(experiment, then):
+                made_by = earlier.versions["pointprobe"]
+                observer.note(f"pointprobe {made_by} made this run, which is shown as it stands.")
+                return then
+    with finished(experiment, folder, observer, scheduler=scheduler, reuse=reuse) as results:
+        report = Report.of(results)
         if folder is not None:
             report.write(folder)
     return report

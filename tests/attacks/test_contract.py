@@ -9,11 +9,12 @@ import pytest
 import torch
 
 import pointprobe as pp
-from pointprobe.attacks import ATTACKS, Attack, standard
+from pointprobe.attacks import ATTACKS, Attack
+from pointprobe.attacks.suite import stages, standard
 
 BUDGETS = [pp.Linf(0.03), pp.L2(0.3), pp.PointL2(0.04), pp.Points(12)]
 SHORT = {"steps": 6, "rounds": 2, "samples": 6, "draws": 6, "candidates": 8, "points": 16}
-SHORT |= {"finishing_steps": 3}
+SHORT |= {"finishing_steps": 3, "queries": 6}
 
 
 def fewer(attack, most):
@@ -28,9 +29,16 @@ def shortened(name, **most):
 
 @pytest.fixture(params=ATTACKS)
 def attack(request, learned, monkeypatch):
-    short = [(a.changed(**fewer(a, SHORT)), rank) for a, rank in standard.stages(pp.L2(1), 0.2)]
-    adding = [(a.changed(**fewer(a, SHORT)), 0) for a, _ in standard.stages(pp.Points(1), 0.2)]
-    monkeypatch.setattr(standard, "stages", lambda b, _: adding if b.name == "points" else short)
+    def briefly(listing):
+        return lambda *given: [
+            s._replace(attack=s.attack.changed(**fewer(s.attack, SHORT))) for s in listing(*given)
+        ]
+
+    for name in ("stages", "averaging_stages"):
+        monkeypatch.setattr(stages, name, briefly(getattr(stages, name)))
+    monkeypatch.setattr(standard, "_TEST_QUERIES", 2)
+    monkeypatch.setattr(standard, "_QUERIES", 2)
+    monkeypatch.setattr(standard, "_OUTDONE", 1e9)  # Such brief stages are easily outdone.
     return shortened(request.param, **SHORT).changed(**learned(request.param))
 
 

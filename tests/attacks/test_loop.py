@@ -5,7 +5,7 @@ import torch
 
 import pointprobe as pp
 from pointprobe.attacks import FGSM, IFGM, KNN, MIFGM, PGD, Adv3D, AdvPC, AdvPCCode
-from pointprobe.attacks.base import cloud_random
+from pointprobe.randomness import Draws
 
 SIZE = 16
 
@@ -41,8 +41,8 @@ def test_the_steps_are_those_of_torchs_adam_with_projection(shapes):
     x, y = shapes.points[4:5], shapes.labels[4:5]
     model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 40), torch.nn.Tanh())
     model[1].bias.data[y] += 0.5
-    start = cloud_random(0, 0, 0).normal(0, 1e-5, x.shape)
-    offsets = torch.tensor(start, dtype=torch.float32, requires_grad=True)
+    start = Draws.by_position(0, torch.tensor([0])).branch(0).normal(256, 3)
+    offsets = (1e-5 * start).requires_grad_()
     adam = torch.optim.Adam([offsets], lr=1e-3)
     for _ in range(6):
         logits = model(x + offsets)[0]

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 import pointprobe as pp
-from pointprobe.attacks import AdvPCPlus, Attack, Standard, standard
+from pointprobe.attacks import AdvPCPlus, Attack, Standard
+from pointprobe.attacks.suite import stages, standard
 
 
 class Counted(nn.Module):
@@ -63,14 +64,15 @@ def test_a_later_stage_of_the_suite_gets_only_the_clouds_that_stand(monkeypatch)
         by: float
 
         def propose(self, task, budget):
-            seen.append(task.indices.tolist())
+            seen.append(task.positions.tolist())
             return task.points + self.by
 
     def model(points):
         return torch.stack([-points.mean(dim=(1, 2)), points.mean(dim=(1, 2))], dim=1)
 
-    stages = [(Lift(by=0.15), 0), (Lift(by=0.25), 0), (Lift(by=0.05), 0)]
-    monkeypatch.setattr(standard, "stages", lambda *_: stages)
+    lifts = [(Lift(by=0.15), 0), (Lift(by=0.25), 0), (Lift(by=0.05), 0)]
+    monkeypatch.setattr(stages, "stages", lambda *_: lifts)
+    monkeypatch.setattr(standard, "_test_gradients", lambda cascade, _: cascade.stands & False)
     points = -torch.tensor([0.2, 0.1, 0.9])[:, None, None].expand(3, 8, 3)
     result = Standard()(model, points, [0, 0, 0], budget=pp.Linf(0.3))
     assert seen == [[0, 1, 2], [0, 2], [2]]

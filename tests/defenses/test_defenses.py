@@ -5,8 +5,6 @@ from scipy.spatial import cKDTree
 
 import pointprobe as pp
 from pointprobe.defenses import DEFENSES
-from pointprobe.defenses.victim import DefendedVictim
-from pointprobe.models.victim import borrowed
 
 
 def shuffle(points):
@@ -114,11 +112,11 @@ def test_a_step_without_gradients_passes_them_to_the_nearest_point():
 
 def test_the_attack_does_not_see_the_judges_draws(pointnet, shapes):
     srs = pp.load_defense("srs,drop=0.5")
-    with borrowed(pointnet, shapes.points) as victim:
-        defended = DefendedVictim(victim, srs, seed=0)
-        verdict = defended.exact_logits(shapes.points)
-        assert torch.equal(verdict, pointnet(srs(shapes.points)))
-        assert not torch.equal(verdict, defended.logits(shapes.points, torch.arange(10)))
+    defended = pp.adapt(pointnet).behind(srs)
+    verdict = defended.verdict_logits(shapes.points, shapes)
+    assert torch.equal(verdict, pointnet(srs(shapes.points)))
+    attackers = defended.attack_logits(shapes.points, defended.origin(shapes), seed=0)
+    assert (verdict != attackers).any(dim=1).all()
 
 
 def test_only_an_adaptive_attack_gets_past_a_defence_that_undoes_the_other():

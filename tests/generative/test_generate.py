@@ -94,10 +94,12 @@ def test_a_sample_that_has_lost_its_class_is_no_success(own_gan, boxes, tmp_path
         def forward(self, noise, labels):
             return own_gan.generator(own_gan.noise(1 - labels), 1 - labels)
 
-    def cheat(*_):
+    def cheat(goal, real, recipe, path, *_):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
         return pp.GAN(2, Swapped())
 
-    monkeypatch.setattr("pointprobe.studies.generative.workshop.second_stage", cheat)
+    monkeypatch.setattr("pointprobe.studies.generative.sources.second_stage", cheat)
     report = pp.generate(Height(), boxes, "flat", tmp_path, generator=own_gan, samples=10)
     assert report.summary.iloc[-1][["fooled", "success"]].tolist() == [1, 0]
 
@@ -130,16 +132,16 @@ def test_the_command_writes_resumes_and_refuses_another_run(command, short_epoch
     summary, stamps = pd.read_csv(out / "summary.csv"), [p.stat() for p in out.glob("clouds/*")]
     assert set(summary["defense"]) == {"none", "sor"}
 
-    next(out.glob("jobs/03*")).unlink()
+    (out / "per_cloud.csv").unlink()
     assert "has not finished" in command("report", out)[2]
     assert command(*given, "--defense", "sor")[0] == command("report", out)[0] == 0
     assert [p.stat().st_mtime for p in out.glob("clouds/*")] == [s.st_mtime for s in stamps]
-    pd.testing.assert_frame_equal(pp.load_run(out).summary, summary)
-    assert "holds a run with other settings" in command(*given)[2]
-    assert "is not a run" in command("evaluate", "--out", out)[2]
+    pd.testing.assert_frame_equal(pp.load_run(out).summary, summary, check_dtype=False)
+    assert "it also has sor" in command(*given)[2]
+    assert "different study" in command("evaluate", "--limit", 1, "--out", out)[2]
 
-    manifest = json.loads((out / "generation.json").read_text("utf-8"))
-    (out / "generation.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    manifest = json.loads((out / "run.json").read_text("utf-8"))
+    (out / "run.json").write_text(json.dumps(manifest | {"format_version": 4}))
     assert "newer pointprobe" in command("report", out)[2]
 
 
@@ -154,7 +156,7 @@ def test_the_command_writes_resumes_and_refuses_another_run(command, short_epoch
         ("--class chair --data shapes --set kapa=1", "did you mean 'kappa'"),
         ("--class chair --data shapes --set outlier_weight=-1", "greater than or equal to 0"),
         ("--class chair --data shapes --set learning_rate=inf", "finite"),
-        ("--class chair --data shapes --set warm_up=1", "unknown training setting"),
+        ("--class chair --data shapes --set warm_up=1", "unknown SecondStage setting"),
         ("--class chair --data shapes --samples 0", "samples"),
     ],
 )
@@ -177,7 +179,7 @@ def test_the_papers_experiment_runs(command, short_epochs, monkeypatch, tmp_path
     assert report.sets[Made("lg-gan", "airplane", "pointnet")].clean.shape == (2, 1024, 3)
     assert {path.stem for path in tmp_path.glob("tables/*.tex")} >= {"defenses", "transfer"}
     for variant in PAPER_PLANS["advgcgan-weights"].variants[1:]:
-        assert adversarial_gan.SecondStage().changed(variant) != adversarial_gan.SecondStage()
+        assert adversarial_gan.SecondStage(**variant) != adversarial_gan.SecondStage()
 
 
 @pytest.mark.parametrize("model", ["pointnet", "pointnet2-ssg", "dgcnn"])

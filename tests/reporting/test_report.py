@@ -61,7 +61,7 @@ def test_the_derived_figures_are_those_worked_out_by_hand(report):
     assert matrix.to_numpy(float)[0] == pytest.approx([3 / 12, 6 / 12, 1 / 12])
     classes = analysis.by_class(report).query("budget == 'linf=0.3'")
     assert classes["robust_accuracy"].tolist() == pytest.approx([1 / 3, 1])
-    defended = analysis.defences(report.summary).query("defense == 'Identity'")
+    defended = analysis.defences(report).query("defense == 'Identity'")
     assert defended["oblivious"].tolist() == defended["adaptive"].tolist() == [0, 0.25, 0.5]
 
 

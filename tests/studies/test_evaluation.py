@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 import pointprobe as pp
 from pointprobe.attacks import Adv3D, Attack
-from pointprobe.studies.rates import wilson_interval
+from pointprobe.pipeline.rates import wilson_interval
 
 
 def by_sign(points):

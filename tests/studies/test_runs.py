@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pointprobe as pp
-from pointprobe.studies.store import locked
+from pointprobe.pipeline.folders import locked
 
 pytestmark = pytest.mark.usefixtures("no_page")
 
@@ -184,7 +184,7 @@ def test_a_dry_run_shows_the_grid_and_writes_nothing(project, command, tmp_path)
 
 
 def test_progress_adds_up_to_the_estimate(project):
-    from pointprobe.studies.experiment import Observer
+    from pointprobe.pipeline.experiment import Observer
 
     totals, steps = [], []
     pp.run_study(project.study, "run", observer=Observer(begin=totals.append, advance=steps.append))

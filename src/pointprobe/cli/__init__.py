@@ -6,7 +6,7 @@ import sys
 import typer
 
 from ..errors import InputError, describe
-from . import attacking, generating, inspecting, studies, training
+from . import attacking, generating, inspecting, listing, studies, training
 
 app = typer.Typer(
     help="Show how a 3D point-cloud classifier fails under attack, and help harden it.",
@@ -23,7 +23,7 @@ app.command()(attacking.export)
 app.command()(inspecting.classify)
 app.command()(training.train)
 app.command()(generating.generate)
-app.command("list")(inspecting.list_available)
+app.command("list")(listing.list_available)
 
 
 def run(arguments: list[str]) -> int:

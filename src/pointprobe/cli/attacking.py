@@ -69,9 +69,18 @@ def evaluate(
     least = threshold(fail_under)
     api.plan(attack or [], budget or [], out, device)
     victim = model_options.source(model)
-    points = victim.load(points).interface.points if points is None else points
+    classifier = victim.load(points)
     clouds = load_data(
-        data, split, limit, points=points, up=up, labels=labels, classes=classes or [], seed=seed
+        data,
+        split,
+        limit,
+        points=points,
+        default_points=classifier.interface.points,
+        up=up,
+        labels=labels,
+        classes=classes or [],
+        exclude=classifier.trained_on,
+        seed=seed,
     )
     with watching() as observer:
         report = api.evaluate(
@@ -110,7 +119,7 @@ def score(
     """Classify saved adversarial clouds with any model, without attacking again."""
     from .. import api
     from ..data import load_data
-    from ..studies.subjects import distinct
+    from ..pipeline.parts import distinct
 
     data = load_data(clouds, up=up, labels=labels, normalise=False)
     models: list[Any] = [model_options.source(model[0]), *model[1:]]

@@ -33,6 +33,9 @@ def generate(
     up: options.Up = None,
     labels: options.Labels = None,
     device: options.Device = "auto",
+    dry_run: options.DryRun = False,
+    reuse: options.Reuse = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Make clouds of one class from noise that fool a model (AdvGCGAN), and write a report."""
     if data is None:
@@ -60,6 +63,9 @@ def generate(
             seed=seed,
             device=device,
             reading=reading,
+            reuse=reuse or [],
+            scheduler=scheduler,
+            dry_run=dry_run,
             progress=progress,
         )
     announce(report)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 if TYPE_CHECKING:
-    from ..models.adapter import Adapter
-    from ..studies.bench import ModelSource
+    from ..models import Classifier
+    from ..pipeline.parts import ModelSpec
 
 RUNS = Path("pointprobe-runs")
 
@@ -50,8 +50,13 @@ Device = Annotated[
     str, Option(help="cpu, cuda, or auto: the built-in networks go to a GPU if there is one.")
 ]
 Scheduler = Annotated[str | None, text("Run the jobs on this Dask cluster.", "ADDRESS")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the sets and an estimated time, and stop.")]
+Reuse = Annotated[
+    list[Path] | None, text("Take finished clouds from this other run; repeats.", "RUN")
+]
 FailUnder = Annotated[
-    str | None, text("Exit with status 3 if a worst-case accuracy is under this.", "PERCENT")
+    str | None,
+    text("Exit with status 3 if the accuracy under the attacks is under this.", "PERCENT"),
 ]
 
 MODEL_HELP = "A bundled name, a weight, TorchScript or torch.export file, or FILE.py:NAME."
@@ -98,13 +103,13 @@ class ModelOptions:
     output_key: OutputKey = None
     batch_size: BatchSize = None
 
-    def load(self, source: str, points: int | None = None) -> "Adapter":
+    def load(self, source: str, points: int | None = None) -> "Classifier":
         return self.source(source).load(points)
 
-    def source(self, source: str) -> "ModelSource":
+    def source(self, source: str) -> "ModelSpec":
         from ..data.layouts import read_lines
+        from ..pipeline.parts import ModelSpec
         from ..user_code import parse_arguments
-        from ..studies.bench import ModelSource
 
         names, key = self.class_names, self.output_key
         listed = names and (names.split(",") if "," in names else read_lines(Path(names)))
@@ -122,7 +127,7 @@ class ModelOptions:
             name: value for name, value in interface.items() if value is not None
         }
         arguments = parse_arguments(self.arguments or [])
-        return ModelSource(source, {"weights": self.weights, "arguments": arguments} | given)
+        return ModelSpec(source, {"weights": self.weights, "arguments": arguments} | given)
 
 
 def with_model_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -10,8 +10,8 @@ from typer import Exit
 from ..errors import InputError
 
 if TYPE_CHECKING:
+    from ..pipeline.experiment import Observer
     from ..reporting import Report
-    from ..studies.experiment import Observer
     from ..training.loop import Progress
 
 # Apart from 1 and 2, which mean that there is no result.
@@ -23,29 +23,33 @@ def watching() -> Iterator["Observer"]:
     """Progress on standard error: a bar on a terminal, and a line a minute in a log."""
     from tqdm import tqdm
 
-    from ..studies.experiment import Observer
+    from ..pipeline.experiment import Observer
 
     seconds = 0.5 if sys.stderr.isatty() else 60
-    shape = "{percentage:3.0f}% |{bar}| {elapsed} gone, about {remaining} left"
+    shape = "{percentage:3.0f}% |{bar:20}| {elapsed} gone, about {remaining} left{postfix}"
     bars: list[tqdm] = []
 
     def begin(total: float) -> None:
-        bars.append(
+        bars.insert(
+            0,
             tqdm(
                 total=1.0001 * total + 1e-9,  # Rounding must not carry the sum past the end.
-                bar_format=shape + "\n" * (not sys.stderr.isatty()),
+                bar_format=shape if sys.stderr.isatty() else f"{shape}\n",
                 leave=False,
                 delay=seconds,
                 mininterval=seconds,
                 maxinterval=seconds,
                 miniters=0,
                 smoothing=0,
-            )
+            ),
         )
 
     try:
         yield Observer(
-            lambda note: tqdm.write(note, sys.stderr), begin, lambda n: bars[0].update(n)
+            note=lambda note: tqdm.write(note, sys.stderr),
+            begin=begin,
+            advance=lambda seconds: bars[0].update(seconds),
+            figure=lambda text: bars[0].set_postfix_str(f"so far {text}", refresh=False),
         )
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
@@ -86,7 +90,12 @@ def threshold(text: str | None) -> float | None:
 
 
 def announce(report: Any) -> None:
-    print(f"{report}\n\nReport: {report.folder / 'report.html'}")
+    """A report and where its page is, or the text of a dry run."""
+    print(
+        report
+        if isinstance(report, str)
+        else f"{report}\n\nReport: {report.folder / 'report.html'}"
+    )
 
 
 def conclude(report: "Report", least: float | None) -> None:
@@ -95,19 +104,9 @@ def conclude(report: "Report", least: float | None) -> None:
 
 
 def guard(report: "Report", least: float | None) -> None:
-    """Fail if a worst case is below ``least``: those behind the defences, if there are any."""
-    if least is None:
-        return
-    worst = report.worst_case
-    if worst.empty:
-        raise InputError("--fail-under needs attacks with a budget")
-    defended = worst[worst["defense"] != "none"]
-    rows = defended if len(defended) else worst
-    row = rows.loc[rows["robust_accuracy"].idxmin()]
-    if row["robust_accuracy"] < least - 1e-12:
-        print(
-            f"failed: the worst-case accuracy of {row['victim']} within {row['budget']} is "
-            f"{row['robust_accuracy']:.1%}, under {100 * least:g}%",
-            file=sys.stderr,
-        )
+    """Fail if the accuracy under the attacks is below ``least``, or if the run cannot show it."""
+    from ..pipeline.guard import shortfall_of
+
+    if least is not None and (reason := shortfall_of(report, least)):
+        print(f"failed: {reason}", file=sys.stderr)
         raise Exit(BELOW_THRESHOLD)

@@ -18,24 +18,29 @@ Out = Annotated[
         "The run folder, where the same command resumes. Default: pointprobe-runs/NAME.", "RUN"
     ),
 ]
-DryRun = Annotated[bool, Option("--dry-run", help="Show the grid and an estimated time, and stop.")]
-Reuse = Annotated[
-    list[Path] | None, options.text("Take finished jobs from this other run; repeats.", "RUN")
-]
 
 
 def run(
     study: Annotated[Path, Argument(help="A .toml file; its paths start at its own folder.")],
     out: Out = None,
-    dry_run: DryRun = False,
-    reuse: Reuse = None,
+    dry_run: options.DryRun = False,
+    reuse: options.Reuse = None,
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
     fail_under: options.FailUnder = None,
 ) -> None:
     """Run a grid of models, attacks, budgets, defences and seeds."""
-    out = out or options.RUNS / study.stem
-    _run(study, out, dry_run, scheduler, threshold(fail_under), reuse=reuse or [], device=device)
+    if dry_run and fail_under:
+        raise InputError("a dry run measures nothing, so it takes no --fail-under")
+    settings = {"reuse": reuse or [], "device": device, "or_beside": out is None}
+    _run(
+        study,
+        out or options.RUNS / study.stem,
+        dry_run,
+        scheduler,
+        threshold(fail_under),
+        **settings,
+    )
 
 
 def reproduce(
@@ -50,8 +55,8 @@ def reproduce(
     ] = None,
     training_limit: Annotated[int | None, options.text("Train on fewer clouds.", "N")] = None,
     out: Out = None,
-    dry_run: DryRun = False,
-    reuse: Reuse = None,
+    dry_run: options.DryRun = False,
+    reuse: options.Reuse = None,
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
 ) -> None:
@@ -59,19 +64,24 @@ def reproduce(
     from ..studies.generative.plan import PAPER_PLANS
     from ..studies.papers import STUDIES, paper_study
 
-    out = out or options.RUNS / name
+    out, or_beside = out or options.RUNS / name, out is None
     look_up("experiment", name, {**STUDIES, **PAPER_PLANS})
     if name in PAPER_PLANS:
-        if dry_run or reuse or scheduler or training_data:
-            raise InputError(f"{name} takes no --dry-run, --reuse, --scheduler or --training-data")
+        if training_data:
+            raise InputError(f"{name} trains on --data, so it takes no --training-data")
         from ..generating import run_plan
 
         plan = PAPER_PLANS[name].reduced(model or [], limit)
         with training_progress(name) as progress:
-            announce(run_plan(plan, data, training_limit, out, device, progress))
+            running = {"reuse": reuse or [], "scheduler": scheduler, "dry_run": dry_run}
+            announce(
+                run_plan(plan, data, training_limit, out, device, progress=progress, **running)
+            )
         return
     study = paper_study(name, data, limit, model or [], training_data, training_limit)
-    _run(study, out, dry_run, scheduler, None, reuse=reuse or [], device=device)
+    _run(
+        study, out, dry_run, scheduler, None, reuse=reuse or [], device=device, or_beside=or_beside
+    )
 
 
 def _run(
@@ -102,9 +112,9 @@ def report(
     """Redraw a run's report, or set two runs side by side."""
     from ..data.saving import file_name
     from ..files import atomic, check_unused
+    from ..pipeline.folders import locked
     from ..reporting import Report, load_run
     from ..reporting.comparison import Comparison
-    from ..studies.store import locked
 
     least = threshold(fail_under)
     if len(runs) > 2 or (out and len(runs) == 1):
@@ -115,7 +125,7 @@ def report(
     if (earlier or least is not None) and not all(
         isinstance(r, Report) for r in (*earlier, latest)
     ):
-        raise InputError("generated clouds have no worst case to compare or guard")
+        raise InputError("generated clouds have no accuracy to compare or guard")
     if not earlier:
         with locked(runs[0]):
             latest.draw(runs[0])

@@ -46,7 +46,9 @@ def train(
     limit: Annotated[
         int | None, Option(help="Use at most this many clouds of each split.", show_default=False)
     ] = None,
-    points: Annotated[int, Option(help="Resample each cloud to this many points.")] = 1024,
+    points: Annotated[
+        int | None, options.text("Resample each cloud to this many. Default: 1024.", "N")
+    ] = None,
     up: options.Up = None,
     labels: options.Labels = None,
     classes: options.Classes = None,
@@ -56,8 +58,8 @@ def train(
     from .. import training
     from ..data.loading import load_splits
     from ..errors import InputError
-    from ..user_code import parse_arguments
     from ..training.hardening import hardening
+    from ..user_code import parse_arguments
 
     model: Any = architecture
     if ":" in architecture or Path(architecture).is_file():
@@ -72,6 +74,7 @@ def train(
         opponent = model_options.load(victim, points)
     reading: dict[str, Any] = {
         "points": points,
+        "default_points": 1024,
         "up": up,
         "labels": labels,
         "classes": classes or [],

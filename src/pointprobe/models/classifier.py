@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -81,7 +81,7 @@ class Classifier(nn.Module):
         doubts: tuple[str, ...] = (),
     ) -> None:
         super().__init__()
-        super().__setattr__("model", model)
+        super().__setattr__("model", cast(nn.Module, model))
         self.training = getattr(model, "training", False)
         # Not a submodule, so that the state dict and the mode are the model's alone.
         vars(self).update(

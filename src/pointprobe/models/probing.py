@@ -49,7 +49,7 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
     if isinstance(model, Classifier):
         return model.changed(interface=model.interface.changed(**interface))
     if declared := getattr(model, "declared_interface", None):
-        trained_on = getattr(model, "trained_on", frozenset())
+        trained_on: frozenset[str] = getattr(model, "trained_on", frozenset())
         return Classifier(model, Interface(**declared | interface), trained_on=trained_on)
 
     points = interface.get("points") or probe_points

@@ -1,5 +1,6 @@
 """Tables, figures and the HTML page."""
 
-from .report import Report, load_run
+from .loading import load_run
+from .report import Report
 
 __all__ = ["Report", "load_run"]

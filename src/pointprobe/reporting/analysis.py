@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from ..studies.evaluation import Evaluation
-from ..studies.rates import survivors
+from ..pipeline.manifest import NONE
+from ..pipeline.rates import broken_within, survivors, unions
+from ..pipeline.results import Results
 
 
 def norm_of(budgets: pd.Series) -> pd.Series:
@@ -15,29 +16,31 @@ def epsilon_of(budgets: pd.Series) -> pd.Series:
 
 
 def undefended(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[rows["defense"] == "none"]
+    return rows[rows["defense"] == NONE]
 
 
 def is_transfer(rows: pd.DataFrame) -> pd.Series:
     return rows["evaluated_on"] != rows["victim"]
 
 
-def with_strongest(evaluation: Evaluation) -> pd.DataFrame:
-    """``worst_case``, with the attack that alone leaves the fewest clouds standing.
+def with_strongest(results: Results) -> pd.DataFrame:
+    """``unions``, with the attack that alone leaves the fewest clouds standing.
 
-    A tie goes to the one of least distortion.
+    Its clouds count wherever they are within the budget. A tie goes to the one of least distortion.
     """
-    worst, summary = evaluation.worst_case, evaluation.summary
-    if worst.empty:
-        return worst
-    keys = ["victim", "budget", "defense", "seed"]
-    names = summary["attack"].where(
-        summary["attacker"] == "oblivious", summary["attack"] + " (adaptive)"
-    )
-    names = names.where(~is_transfer(summary), names + " made on " + summary["victim"])
-    rows = summary.assign(victim=summary["evaluated_on"], strongest=names)
-    best = rows.sort_values(["robust_accuracy", "mean_l2"]).drop_duplicates(keys)
-    return worst.merge(best[[*keys, "strongest"]], on=keys, how="left")
+    if results.unions.empty:
+        return results.unions
+    strongest = []
+    for keys, rows in unions(results.clouds):
+        names = rows["attack"].where(
+            rows["attacker"] == "oblivious", rows["attack"] + " (adaptive)"
+        )
+        names = names.where(~is_transfer(rows), names + " made on " + rows["victim"])
+        is_lost = broken_within(rows, keys["budget"], with_controls=False) & rows["clean_correct"]
+        lost = rows[is_lost].groupby(names[is_lost]).agg({"cloud": "nunique", "l2": "mean"})
+        ranked = lost.sort_values(["cloud", "l2"], ascending=[False, True])
+        strongest.append(ranked.index[0] if len(ranked) else None)
+    return results.unions.assign(strongest=strongest)
 
 
 def transferability(summary: pd.DataFrame) -> pd.DataFrame:
@@ -77,15 +80,14 @@ def transfer_matrices(summary: pd.DataFrame) -> dict[tuple[str, str], pd.DataFra
     }
 
 
-def defences(summary: pd.DataFrame) -> pd.DataFrame:
+def defences(results: Results) -> pd.DataFrame:
     """Each victim's clean accuracy and attack success behind each defence, averaged over seeds."""
-    rows = summary[~is_transfer(summary)]
-    if (rows["defense"] == "none").all():
+    rows = results.summary[~is_transfer(results.summary)]
+    if (rows["defense"] == NONE).all():
         return pd.DataFrame()
-    # An attack's adaptive form differs only in keeping its strongest iterate.
-    forms = rows["attack"].str.replace(",keep=strongest", "")
+    forms = {entry.form_of: entry.attack for entry in results.manifest.sets if entry.form_of}
     keys = ["victim", "form", "budget", "defense"]
-    rows = rows.assign(form=forms)
+    rows = rows.assign(form=rows["attack"].replace(forms))
     adaptive = rows[rows["attacker"] == "adaptive"].groupby(keys)["success"].mean()
     columns = ["clean_accuracy", "success", "noise_success"]
     oblivious = rows[rows["attacker"] == "oblivious"].groupby([*keys, "attack"], sort=False)
@@ -105,11 +107,15 @@ def defences(summary: pd.DataFrame) -> pd.DataFrame:
     ]
 
 
-def by_class(evaluation: Evaluation) -> pd.DataFrame:
+def by_class(results: Results) -> pd.DataFrame:
     """Each victim's clean and worst-case accuracy on each class, without a defence."""
-    if evaluation.worst_case.empty:
+    if results.worst_case.empty:
         return pd.DataFrame()
-    rows = pd.concat(t.assign(**keys) for keys, t in survivors(undefended(evaluation.clouds)))
+    rows = pd.concat(
+        survivors(own, keys["budget"]).assign(**keys)
+        for keys, own in unions(undefended(results.clouds))
+        if keys["budget"] != NONE
+    )
     grouped = rows.groupby(["victim", "budget", "label"], sort=False)
     table = grouped.agg(
         clouds=("survives", "size"),
@@ -139,10 +145,10 @@ def reconstructions(clouds: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def setting_sweep(evaluation: Evaluation) -> tuple[str, pd.DataFrame] | None:
+def setting_sweep(results: Results) -> tuple[str, pd.DataFrame] | None:
     """If three or more attacks differ in one number alone: its name, and rows with its value."""
-    rows = undefended(evaluation.summary)
-    known = evaluation.settings.get("settings", {})
+    rows = undefended(results.summary)
+    known = results.manifest.settings
     labels = [label for label in rows["attack"].unique() if label in known]
     settings = pd.DataFrame([known[label] for label in labels], index=labels)
     varied = [name for name in settings if settings[name].nunique(dropna=False) > 1]

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
+from ..pipeline.manifest import NONE
 from .analysis import epsilon_of, is_transfer, norm_of, undefended
 from .tables import tested_on
 
@@ -74,13 +75,13 @@ def success_bars(summary: pd.DataFrame) -> Figure:
     return _finished(figure, {"attack": ATTACK, "noise of the same size": NOISE})
 
 
-def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame) -> Figure:
-    """The worst case with its intervals, for each defence; thin lines are single attacks."""
+def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame, name: str) -> Figure:
+    """The union of the attacks, called ``name``, by defence; thin lines are single attacks."""
     norms, victims = norm_of(worst["budget"]).unique(), worst["victim"].unique()
     own = undefended(summary[~is_transfer(summary)])
-    own = own[own["budget"] != "none"] if own["attack"].nunique() > 1 else own[:0]
-    defenses = {d: "worst case" + f" behind {d}" * (d != "none") for d in worst["defense"].unique()}
-    colours = {"worst case": INK} | _colours([*own["attack"], *list(defenses.values())[1:]])
+    own = own[own["budget"] != NONE] if own["attack"].nunique() > 1 else own[:0]
+    defenses = {d: name if d == NONE else f"{name}, behind {d}" for d in worst["defense"].unique()}
+    colours = {name: INK} | _colours([*own["attack"], *list(defenses.values())[1:]])
     figure, grid = _panels(len(norms), len(victims))
     for norm, row in zip(norms, grid, strict=True):
         for victim, axes in zip(victims, row, strict=True):
@@ -192,10 +193,8 @@ def defence_bars(table: pd.DataFrame) -> Figure:
             )
         axes.set_xticks(range(len(defenses)), [d[:22] for d in defenses], rotation=25, ha="right")
         _label(axes, f"{victim}, {budget}", "", "Success, %")
-    adaptive = [Line2D([], [], lw=2, color=INK, label="adaptive")] * int(
-        table["adaptive"].notna().any()
-    )
-    return _finished(figure, colours, *adaptive)
+    adaptive = Line2D([], [], lw=2, color=INK, label="adaptive")
+    return _finished(figure, colours, *([adaptive] if table["adaptive"].notna().any() else []))
 
 
 def setting_lines(setting: str, rows: pd.DataFrame) -> Figure:

@@ -3,17 +3,20 @@
 import pandas as pd
 
 from ..errors import InputError
-from ..studies.evaluation import Evaluation
-from ..studies.rates import ROW_KEYS
-from .tables import behind, percentage, subject_line
+from ..pipeline.rates import ROW_KEYS
+from ..pipeline.results import Results
+from .tables import accuracy_name, behind, percentage, subject_line
 
 
 class Comparison:
     """Models are matched by name or, where each run attacked only one, with each other."""
 
-    def __init__(self, before: Evaluation, after: Evaluation) -> None:
+    def __init__(self, before: Results, after: Results) -> None:
         self.runs = {"before": before, "after": after}
-        self.is_single = all(len(run.settings["victims"]) == 1 for run in self.runs.values())
+        self.is_single = all(len(run.manifest.victims) == 1 for run in self.runs.values())
+        self.name = accuracy_name(before, after)
+        is_worst = self.name == "worst case"
+        self.title = "Worst-case accuracy" if is_worst else "Under these attacks, the accuracy"
         if before.worst_case.empty or after.worst_case.empty:
             raise InputError("only runs of attacks with budgets can be compared")
         self.worst_case = self._joined(
@@ -30,7 +33,7 @@ class Comparison:
         for side, run in self.runs.items():
             rows = getattr(run, table).drop_duplicates(keys)
             if self.is_single:
-                own = {run.settings["victims"][0]: "the model"}
+                own = {run.manifest.victims[0]: "the model"}
                 rows = rows.replace({key: own for key in ("victim", "evaluated_on") if key in keys})
             records = rows.to_dict("records")
             shown = {
@@ -46,7 +49,7 @@ class Comparison:
 
     def headlines(self) -> list[str]:
         return [
-            f"Worst-case accuracy of {row['victim']}{behind(row)} within {row['budget']} went from "
+            f"{self.title} of {row['victim']}{behind(row)} within {row['budget']} went from "
             f"{row['before'].split()[0]}% to {row['after'].split()[0]}%, and clean accuracy from "
             f"{row['clean before']}% to {row['clean after']}%."
             for row in self.worst_case.head(6).to_dict("records")
@@ -57,11 +60,11 @@ class Comparison:
         doubts = [
             f"{side.capitalize()}: {d}" for side, run in self.runs.items() for d in run.doubts
         ]
-        if before.settings["data"]["sha256"] != after.settings["data"]["sha256"]:
+        if before.manifest.data.sha256 != after.manifest.data.sha256:
             doubts.append("The two runs used different clouds.")
         if set(before.summary["attack"]) != set(after.summary["attack"]):
             doubts.append(
-                "The two runs used different attacks, so their worst cases differ in strength."
+                "The two runs used different attacks, so their accuracies do not compare."
             )
         return doubts
 
@@ -82,9 +85,13 @@ class Comparison:
             return pd.concat(parts, ignore_index=True)
 
         worst = Section(
-            "Worst-case accuracy",
+            self.title,
             "In %, with 95% intervals.",
-            {"accuracy": charts.accuracy_by_budget(named("worst_case"), named("summary"))},
+            {
+                "accuracy": charts.accuracy_by_budget(
+                    named("worst_case"), named("summary"), self.name
+                )
+            },
             {"worst_case": self.worst_case},
         )
         attacks = Section(
@@ -98,5 +105,5 @@ class Comparison:
             subject=f"Before: {subject_line(before)}. After: {subject_line(after)}.",
             headlines=self.headlines(),
             doubts=self.doubts(),
-            synthetic=any(run.settings["data"]["synthetic"] for run in self.runs.values()),
+            synthetic=any(run.manifest.data.synthetic for run in self.runs.values()),
         )

@@ -9,15 +9,17 @@ import pandas as pd
 
 from ..data.drawing import grid
 from ..files import atomic
+from ..pipeline.manifest import NONE
 from ..studies.generative.plan import EMD_POINTS
-from ..studies.generative.results import FIRST_STAGE, REAL, SECOND_STAGE, THROUGH, Generation, Made
+from ..studies.generative.results import FIRST_STAGE, REAL, THROUGH, Generation, Made
 from .sheets import write_csv
 from .tables import behind, number, percentage
 
 _SUCCESS = (
     "In % [95% interval]. A success fools the victim while the auxiliary classifier, as it was "
     "after stage 1, gives the intended class. Fooled is the victim's part alone, and the control "
-    "is the same for stage 1's samples. The witness took no part in training: how often it gives "
+    "is the same for stage 1's samples. Noise moves those as far as stage 2 did, but at random. "
+    "The witness took no part in training: how often it gives "
     "the intended class."
 )
 _QUALITY = (
@@ -29,7 +31,7 @@ _DEFENSES = (
     "Success in % behind each defence. A method through a defence was trained behind it; the "
     "others did not know of it."
 )
-_QUALITIES = {
+QUALITIES = {
     "jsd": ("JSD", 3, 1),
     "mmd_chamfer": ("MMD-CD", 2, 1000),
     "coverage_chamfer": ("COV-CD", 0, 100),
@@ -44,27 +46,23 @@ _PICTURED = 7
 class GenerationReport(Generation):
     """``summary``, ``quality`` and ``clouds`` are DataFrames; ``sets`` holds the clouds."""
 
-    @classmethod
-    def of(cls, results: Generation) -> "GenerationReport":
-        return cls(results.settings, results.clouds, results.quality, results.sets, results.folder)
-
-    def _row(self, key: Made, model: str, defense: str = "none") -> Any:
+    def _row(self, key: Made, model: str, defense: str = NONE) -> Any:
         rows = self.summary.set_index([*Made._fields, "evaluated_on", "defense"]).sort_index()
         return rows.loc[(*key, model, defense)]
 
     def _own(self, key: Made) -> Any:
-        return self._row(key, key.victim, key.through)
+        return self._row(key, *self.sets.entries[key].opponent)
 
     def _control(self, key: Made) -> Any:
-        return self._row(Made(FIRST_STAGE, key.label), key.victim, key.through)
+        return self._row(Made(FIRST_STAGE, key.label), *self.sets.entries[key].opponent)
 
     def _attacks(self) -> list[Made]:
         return [key for key in self.sets if key.method not in (REAL, FIRST_STAGE)]
 
     def success_table(self) -> pd.DataFrame:
-        witnesses, rows = self.settings["identity"]["settings"]["transfer"][:1], []
+        witnesses, rows = self.manifest.witnesses[:1], []
         for key in self._attacks():
-            own, is_generated = self._own(key), key.method.startswith(SECOND_STAGE)
+            own, is_generated = self._own(key), self.sets.entries[key].source == "generator"
             rows.append(
                 _named(key)
                 | {
@@ -72,6 +70,7 @@ class GenerationReport(Generation):
                     "success": percentage(own, "success", interval=True),
                     "fooled": percentage(own, "fooled"),
                     "control": percentage(self._control(key), "fooled") if is_generated else "-",
+                    "noise": percentage(own, "noise_fooled"),
                     "auxiliary": percentage(own, "auxiliary_agrees"),
                 }
                 | {f"witness {w}": percentage(self._row(key, w), "agrees") for w in witnesses}
@@ -81,7 +80,7 @@ class GenerationReport(Generation):
     def quality_table(self) -> pd.DataFrame:
         return pd.DataFrame(
             _named(Made(*(row[field] for field in Made._fields)))
-            | {title: number(row[name], *form) for name, (title, *form) in _QUALITIES.items()}
+            | {title: number(row[name], *form) for name, (title, *form) in QUALITIES.items()}
             for row in self.quality.to_dict("records")
         )
 
@@ -96,23 +95,24 @@ class GenerationReport(Generation):
         return self._wide(own, "defense", "success") if own["defense"].nunique() > 1 else None
 
     def headlines(self) -> Iterator[str]:
-        keys = [key for key in self._attacks() if key.method.startswith(SECOND_STAGE)]
+        keys = [key for key in self._attacks() if self.sets.entries[key].source == "generator"]
         for key in keys if len(keys) <= 2 else ():
             own, control = self._own(key), self._control(key)["success"]
+            defended = behind({"defense": self.sets.entries[key].through})
             yield (
                 f"{own['success']:.1%} of {own['clouds']:.0f} generated clouds of {key.label} fool "
-                f"{key.victim}{behind({'defense': key.through})} and still pass for their class; "
+                f"{key.victim}{defended} and still pass for their class; "
                 f"before stage 2, {control:.1%} did."
             )
 
     def __repr__(self) -> str:
-        doubts = (f"Doubt: {doubt}" for doubt in self.settings["doubts"])
+        doubts = (f"Doubt: {doubt}" for doubt in self.manifest.doubts)
         parts = [self.success_table(), _SUCCESS, self.quality_table(), _QUALITY]
         if (defenses := self._defense_table()) is not None:
             parts += [defenses, _DEFENSES]
         return "\n\n".join(
             textwrap.fill(part, 100) if isinstance(part, str) else part.to_string(index=False)
-            for part in (*parts, *self.settings["notes"], *self.headlines(), *doubts)
+            for part in (*parts, *self.manifest.notes, *self.headlines(), *doubts)
         )
 
     def _sections(self) -> Iterator[Any]:
@@ -130,10 +130,10 @@ class GenerationReport(Generation):
         yield Section("The clouds", text, figures)
         yield Section("Quality", _QUALITY, tables={"quality": self.quality_table()})
         summary = self.summary
-        is_attack = summary["victim"] != "none"
+        is_attack = summary["victim"] != NONE
         if (defenses := self._defense_table()) is not None:
             yield Section("Defences", _DEFENSES, tables={"defenses": defenses})
-        bare = summary["defense"] == "none"
+        bare = summary["defense"] == NONE
         text = "Success in % on each classifier."
         table = self._wide(summary[bare & is_attack], "evaluated_on", "success")
         yield Section("Transfer", text, tables={"transfer": table})
@@ -143,25 +143,27 @@ class GenerationReport(Generation):
             "Before the attack", text, tables={"recognised": table.drop(columns="victim")}
         )
 
-    def draw(self, folder: Path) -> None:
-        """Into its own folder, whose lock the caller holds."""
-        from . import page  # matplotlib is slow to import.
-
+    def write(self, folder: Path) -> None:
+        """The tables and the page, into its own folder, whose lock the caller holds."""
         tables = {"summary": self.summary, "quality": self.quality, "per_cloud": self.clouds}
         for name, table in tables.items():
             write_csv(table, folder / f"{name}.csv")
-        parts, identity = list(self._sections()), self.settings["identity"]
-        plan = identity["settings"]
-        classes, victims = (", ".join(plan[name]) for name in ("classes", "victims"))
-        aim = "" if plan["target"] is None else f" into saying {plan['target']}"
+        self.draw(folder)
+
+    def draw(self, folder: Path) -> None:
+        from . import page  # matplotlib is slow to import.
+
+        parts, manifest = list(self._sections()), self.manifest
+        classes, victims = ", ".join(self.summary["label"].unique()), ", ".join(manifest.victims)
+        aim = "" if manifest.target is None else f" into saying {manifest.target}"
         html = page.render(
             parts,
             page.save_parts(parts, page.figures_of(parts), folder),
-            title=plan["title"],
+            title=manifest.title,
             subject=f"Clouds of {classes} made to fool {victims}{aim}",
             headlines=list(self.headlines()),
-            doubts=self.settings["doubts"],
-            synthetic=identity["data"]["synthetic"],
+            doubts=self.manifest.doubts,
+            synthetic=manifest.data.synthetic,
             settings=self.settings,
         )
         with atomic(folder / "report.html") as scratch:
@@ -170,7 +172,7 @@ class GenerationReport(Generation):
 
 def _caption(key: Made) -> str:
     lines = [*key.method.replace(THROUGH, f",{THROUGH.lstrip()}").split(","), key.victim]
-    return "\n".join(line for line in lines if line != "none")
+    return "\n".join(line for line in lines if line != NONE)
 
 
 def _named(key: Made) -> dict[str, str]:

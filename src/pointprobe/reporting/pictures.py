@@ -7,26 +7,18 @@ from matplotlib.figure import Figure
 
 from ..data import Dataset
 from ..data.drawing import DRAWN_POINTS, seen_from_above, thinned
-from ..studies.evaluation import Evaluation
-from ..studies.grid import SetKey
+from ..pipeline.manifest import SetKey
+from ..pipeline.results import Results, rows_of
 from .charts import ATTACK, NOISE
 
 _MOVED = LinearSegmentedColormap.from_list("moved", [NOISE, "#e8a13a", ATTACK, "#5b1408"])
 _EXAMPLES = 6
 
 
-def set_rows(evaluation: Evaluation, key: SetKey) -> pd.DataFrame:
-    """The rows of one set: those of the model that it was made for, then each other judge's."""
-    clouds = evaluation.clouds
-    attacker = "oblivious" if key.through == "none" else "adaptive"
-    own = {"victim": key.victim, "attack": key.attack, "budget": key.budget, "seed": key.seed}
-    own |= {"attacker": attacker} | ({} if key.through == "none" else {"defense": key.through})
-    return clouds[np.logical_and.reduce([clouds[name] == value for name, value in own.items()])]
-
-
-def own_rows(evaluation: Evaluation, key: SetKey) -> pd.DataFrame:
-    rows = set_rows(evaluation, key)
-    return rows[: evaluation.settings["data"]["clouds"]].reset_index(drop=True)
+def own_rows(results: Results, key: SetKey) -> pd.DataFrame:
+    """The rows of one set, on the model that it was made for."""
+    entry = results.sets.entries[key]
+    return rows_of(results.clouds, entry, entry.opponent).reset_index(drop=True)
 
 
 def examples(attacked: Dataset, rows: pd.DataFrame) -> Figure:

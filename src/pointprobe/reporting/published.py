@@ -8,8 +8,8 @@ import pandas as pd
 
 from .. import geometry
 from ..attacks.registry import parse_attack
-from ..studies.evaluation import Evaluation
-from ..studies.grid import SetKey
+from ..pipeline.manifest import NONE, SetKey
+from ..pipeline.results import Results
 from .analysis import is_transfer, norm_of
 from .tables import number
 
@@ -28,11 +28,11 @@ def published() -> pd.DataFrame:
     return table.assign(attack=table["attack"].map(labels))
 
 
-def beside_published(evaluation: Evaluation) -> pd.DataFrame:
+def beside_published(results: Results) -> pd.DataFrame:
     """One row for each figure of the study's ``paper`` tables that the run measured."""
-    if not (wanted := evaluation.settings.get("paper")):
+    if not (wanted := results.manifest.paper):
         return pd.DataFrame()
-    theirs, clouds = published(), evaluation.clouds
+    theirs, clouds = published(), results.clouds
     theirs = theirs[theirs["table"].isin(wanted)]
     as_coded = theirs[theirs["attack"] == "advpc"].assign(attack="advpc-code")
     clouds = clouds[clouds["attacker"] == "oblivious"]
@@ -45,12 +45,12 @@ def beside_published(evaluation: Evaluation) -> pd.DataFrame:
         on = entry["evaluated_on"]
         rows = rows[rows["evaluated_on"] == on if on else is_transfer(rows)]
         if len(rows):
-            ours, noise = _measure(entry["metric"], rows, evaluation)
+            ours, noise = _measure(entry["metric"], rows, results)
             found.append(entry | {"ours": ours, "noise": noise, "clouds": len(rows)})
     return pd.DataFrame(found).rename(columns={"value": "paper"})
 
 
-def _measure(metric: str, rows: pd.DataFrame, evaluation: Evaluation) -> tuple[float, float]:
+def _measure(metric: str, rows: pd.DataFrame, results: Results) -> tuple[float, float]:
     def share(flags: pd.Series) -> float:
         return 100 * flags.astype(float).mean()
 
@@ -63,27 +63,27 @@ def _measure(metric: str, rows: pd.DataFrame, evaluation: Evaluation) -> tuple[f
             len(attacked.points[row])
             * geometry.emd(attacked.points[row][None], attacked.clean[row][None])
             for key, own in rows.groupby(["attack", "budget", "defense", "victim", "seed"])
-            if (attacked := evaluation.sets[SetKey(*key)]).clean is not None
+            if (attacked := results.sets[SetKey(*key)]).clean is not None
             for row in np.flatnonzero(own["success"].to_numpy(bool)).tolist()
         ]
         return pd.Series(map(float, sums), dtype=float).mean(), np.nan
     return rows[metric][rows["success"]].mean() * (1000 if metric == "chamfer" else 1), np.nan
 
 
-def readable(evaluation: Evaluation) -> dict[str, pd.DataFrame]:
+def readable(results: Results) -> dict[str, pd.DataFrame]:
     """A table for each of the paper's."""
 
     def column(row: Any) -> str:
         if row["metric"] not in ("success", "error"):
             return row["metric"]
-        return row["defense"] if row["defense"] != "none" else row["evaluated_on"] or "transfer"
+        return row["defense"] if row["defense"] != NONE else row["evaluated_on"] or "transfer"
 
     def cell(row: Any) -> str:
         digits = 1 if row["metric"] in ("success", "error") else 2
         values = [row["ours"], row["paper"], row["noise"]][: 4 - digits]
         return " / ".join(number(value, digits) for value in values)
 
-    tables, found = {}, beside_published(evaluation)
+    tables, found = {}, beside_published(results)
     for name, rows in found.groupby("table", sort=False) if len(found) else ():
         rows = rows.assign(column=rows.apply(column, axis=1), cell=rows.apply(cell, axis=1))
         wide = rows.pivot_table("cell", _KEYS[:3], "column", aggfunc="first", sort=False)

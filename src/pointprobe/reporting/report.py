@@ -1,37 +1,45 @@
-"""An evaluation that can print itself, write its run folder and be read back from one."""
+"""Results that can print themselves, and write their tables and page."""
 
 import textwrap
-from functools import partial
 from html import escape
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..data import load_data, save_set
-from ..errors import InputError
+from ..data import save_set
 from ..files import atomic, check_unused
-from ..studies.evaluation import Evaluation, Sets
-from ..studies.generative.results import is_generation, read_generation
-from ..studies.manifest import key_of, read_manifest
-from ..studies.rates import DISTANCES
-from ..studies.store import locked, write_manifest
+from ..pipeline.folders import locked, write_manifest
+from ..pipeline.migrations import MANIFEST
+from ..pipeline.results import Results
 from . import published
-from .generation import GenerationReport
-from .sheets import read_csv, write_csv
+from .sheets import write_csv
 from .tables import LEGEND, SPELLED_OUT, headlines, readable, readable_worst_case, subject_line
 
 _PRINTED_ROWS = 40
-_FLAGS = ["clean_correct", "correct", "success", "noise_success", "noise_correct"]
 
 
-class Report(Evaluation):
-    """``summary``, ``worst_case`` and ``clouds`` are DataFrames; ``sets`` holds the clouds."""
+class Report(Results):
+    """What ``evaluate``, ``run_study``, ``score`` and ``load_run`` return. It prints as a table.
+
+    Attributes:
+        summary: A DataFrame with a row for each victim, attack, budget, defence, model and seed.
+        worst_case: One with each victim's accuracy under all the attacks within each budget.
+        clouds: One with a row for each cloud of each row of ``summary``.
+        sets: The adversarial clouds, as a ``Dataset`` for each tuple of attack, budget, defence
+            attacked through, victim and seed.
+        notes, doubts: What was found about the set-up, and what makes the figures doubtful.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> report = pp.evaluate("pointnet", pp.load_data("shapes", limit=2), attacks=["fgsm"])
+        >>> report.sets["fgsm", "linf=0.04", "none", "pointnet", 0].points.shape
+        torch.Size([2, 1024, 3])
+    """
 
     @classmethod
-    def of(cls, evaluation: Evaluation) -> "Report":
-        return cls(evaluation.settings, evaluation.clouds, evaluation.sets, evaluation.folder)
+    def of(cls, results: Results) -> "Report":
+        return cls(results.manifest, results.clouds, results.sets, results.folder)
 
     def _brief(self) -> list[str | pd.DataFrame]:
         """What a terminal or a notebook shows."""
@@ -72,11 +80,11 @@ class Report(Evaluation):
         return page.render(
             parts,
             pngs,
-            title=self.settings.get("title"),
+            title=self.manifest.title,
             subject=subject_line(self),
             headlines=headlines(self),
             doubts=self.doubts,
-            synthetic=self.settings["data"]["synthetic"],
+            synthetic=self.manifest.data.synthetic,
             viewer=viewer_data(self),
             settings={key: value for key, value in self.settings.items() if key != "sets"},
         )
@@ -86,15 +94,14 @@ class Report(Evaluation):
         folder = Path(folder)
         check_unused(folder)
         with locked(folder):
-            check_unused(folder / "run.json")
-            write_manifest(folder, self.settings | {"resumable": False})
+            check_unused(folder / MANIFEST)
+            write_manifest(folder, self.manifest.model_copy(update={"resumable": False}))
+            for entry, read in self.sets.readers.items():
+                save_set(read(), folder / str(entry.file), original=False)
             self.write(folder)
 
     def write(self, folder: Path) -> None:
-        """Into this run's own folder, whose lock the caller holds."""
-        for entry in self.settings["sets"]:
-            if not (folder / entry["file"]).exists():
-                save_set(self.sets[key_of(entry)], folder / entry["file"], original=False)
+        """The tables and the page, into this run's own folder, whose lock the caller holds."""
         tables = {"summary": self.summary, "worst_case": self.worst_case, "per_cloud": self.clouds}
         for name, table in tables.items():
             if len(table):
@@ -104,38 +111,3 @@ class Report(Evaluation):
     def draw(self, folder: Path) -> None:
         with atomic(folder / "report.html") as scratch:
             scratch.write_text(self.html(folder), encoding="utf-8")
-
-
-def load_run(folder: str | PathLike[str]) -> Any:
-    """The ``Report``, or ``GenerationReport``, in a run folder of any version."""
-    folder = Path(folder)
-    if is_generation(folder):
-        return GenerationReport.of(read_generation(folder))
-    settings = read_manifest(folder)
-    if not (folder / "per_cloud.csv").exists():
-        raise InputError(f"{folder} has not finished; repeat the command that began it")
-    types = dict.fromkeys(_FLAGS, "boolean") | dict.fromkeys([*DISTANCES, "steps"], "float64")
-    clouds = read_csv(folder / "per_cloud.csv", types | {"seed": "int64"})
-    added_since_version_1 = {
-        "victim": settings["victims"][0],
-        "seed": settings["seeds"][0],
-        "rebuilt_prediction": None,
-        "changed_points": float("nan"),
-        "noise_correct": pd.array([None] * len(clouds), dtype="boolean"),
-    }
-    clouds = clouds.assign(**{k: v for k, v in added_since_version_1.items() if k not in clouds})
-
-    # A study that is being extended lists sets that have no results yet.
-    through = clouds["defense"].where(clouds["attacker"] == "adaptive", "none")
-    columns = [clouds["attack"], clouds["budget"], through, clouds["victim"], clouds["seed"]]
-    counted = set(zip(*columns, strict=True))
-    settings["sets"] = [
-        entry
-        for entry in settings["sets"]
-        if key_of(entry) in counted and (folder / entry["file"]).exists()
-    ]
-    readers = {
-        key_of(entry): partial(load_data, folder / entry["file"], normalise=False)
-        for entry in settings["sets"]
-    }
-    return Report(settings, clouds, Sets(readers), folder)

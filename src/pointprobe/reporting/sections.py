@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..studies.evaluation import Evaluation
+from ..pipeline.results import Results
 from . import analysis, charts, pictures, published
-from .tables import LEGEND, number, percentages, readable, readable_worst_case
+from .tables import LEGEND, accuracy_name, number, percentages, readable, readable_worst_case
 
 _MOST_BARS, _PICTURED_SETS = 16, 3
 
@@ -21,18 +21,22 @@ class Section:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
-def sections(evaluation: Evaluation) -> Iterator[Section]:
-    summary, worst = evaluation.summary, evaluation.worst_case
+def sections(results: Results) -> Iterator[Section]:
+    summary, worst = results.summary, results.worst_case
     if len(worst):
         yield Section(
             "Accuracy against budget",
-            "In %, with 95% intervals. In the worst case a cloud counts as right only if it is "
-            "right when clean and after every attack within the budget. A stronger attack may "
-            "lower it.",
-            {"accuracy_by_budget": charts.accuracy_by_budget(worst, summary)},
-            {"worst_case": readable_worst_case(evaluation)},
+            "In %, with 95% intervals. A cloud counts as right only if it is right when clean, and "
+            "after every attack and noise control within the budget. A stronger attack may lower "
+            "the figure.",
+            {
+                "accuracy_by_budget": charts.accuracy_by_budget(
+                    worst, summary, accuracy_name(results)
+                )
+            },
+            {"worst_case": readable_worst_case(results)},
         )
-    if tables := published.readable(evaluation):
+    if tables := published.readable(results):
         yield Section("Beside the AdvPC paper", published.LEGEND, tables=tables)
 
     attacks = Section("Attacks", LEGEND, tables={"attacks": readable(summary)})
@@ -40,12 +44,12 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
         attacks.figures["success"] = charts.success_bars(summary)
     if analysis.undefended(summary)["mean_l2"].notna().any():
         attacks.figures["success_by_distortion"] = charts.success_by_distortion(summary)
-    if sweep := analysis.setting_sweep(evaluation):
+    if sweep := analysis.setting_sweep(results):
         attacks.figures[f"success_by_{sweep[0]}"] = charts.setting_lines(*sweep)
     yield attacks
 
     yield from _transfer(summary)
-    if len(defences := analysis.defences(summary)):
+    if len(defences := analysis.defences(results)):
         headings = {"clean_accuracy": "clean", "noise_success": "noise"}
         yield Section(
             "Defences",
@@ -58,13 +62,13 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
                 )
             },
         )
-    if len(classes := analysis.by_class(evaluation)):
+    if len(classes := analysis.by_class(results)):
         yield Section(
             "By class",
-            "Clean accuracy, and worst-case accuracy within each budget, in %, without a defence.",
+            "Accuracy in %, clean and under the attacks within each budget, without a defence.",
             tables={"by_class": _class_table(classes)},
         )
-    if len(rebuilt := analysis.reconstructions(evaluation.clouds)):
+    if len(rebuilt := analysis.reconstructions(results.clouds)):
         headings = {"wrong": "wrong when rebuilt", "as_before": "of those, as before"}
         yield Section(
             "After the auto-encoder",
@@ -74,13 +78,11 @@ def sections(evaluation: Evaluation) -> Iterator[Section]:
         )
 
 
-def examples(evaluation: Evaluation) -> dict[str, Figure]:
+def examples(results: Results) -> dict[str, Figure]:
     """Still pictures of the first sets, for documents; the page has the viewer."""
     return {
-        f"examples_{place}": pictures.examples(
-            evaluation.sets[key], pictures.own_rows(evaluation, key)
-        )
-        for place, key in enumerate(list(evaluation.sets)[:_PICTURED_SETS], 1)
+        f"examples_{place}": pictures.examples(results.sets[key], pictures.own_rows(results, key))
+        for place, key in enumerate(list(results.sets)[:_PICTURED_SETS], 1)
     }
 
 

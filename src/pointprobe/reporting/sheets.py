@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..errors import InputError
 from ..files import atomic, reading
 
 _FORMULA = tuple("=+-@\t\r")
@@ -48,6 +49,8 @@ def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
         )
 
     with reading(path):
+        if not path.read_bytes().endswith(b"\n"):
+            raise InputError("its last row is cut short; repeat the command that wrote it")
         texts = [name for name in pd.read_csv(path, nrows=0) if name not in types]
         converters = dict.fromkeys(texts, as_given)
         empty = {name: [""] for name in types}

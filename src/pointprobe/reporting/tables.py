@@ -4,13 +4,15 @@ from typing import Any
 
 import pandas as pd
 
-from ..studies.evaluation import Evaluation
+from ..pipeline.manifest import NONE
+from ..pipeline.results import Results
 from .analysis import with_strongest
 
 LEGEND = (
     "Rates are in % [95% interval]. Success counts all clouds, as the papers do; if correct, only "
     "those classified correctly when clean. Robust: right both when clean and when attacked. "
-    "Noise: the success of as large a change made at random. "
+    "Noise: the success of as large a change made at random. Shuffled, where the order of the "
+    "points matters: the success of the same clouds in another order. "
     "Distances are means over all clouds; Chamfer adds both directions' mean squared distances."
 )
 # With more worst cases than this, each model gets one sentence and the table says the rest.
@@ -35,15 +37,15 @@ def percentages(table: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:
     return table.assign(**shown).rename(columns=headings)
 
 
-def subject_line(evaluation: Evaluation) -> str:
-    data = evaluation.settings["data"]
-    kind = "synthetic clouds" if data["synthetic"] else "clouds"
-    victims = ", ".join(evaluation.settings["victims"])
-    return f"{data['clouds']} {kind} of {data['name']}, attacked on {victims}"
+def subject_line(results: Results) -> str:
+    data = results.manifest.data
+    kind = "synthetic clouds" if data.synthetic else "clouds"
+    victims = ", ".join(results.manifest.victims)
+    return f"{results.clouds['cloud'].nunique()} {kind} of {data.name}, attacked on {victims}"
 
 
 def behind(row: Any) -> str:
-    return "" if row["defense"] == "none" else f" behind {row['defense']}"
+    return "" if row["defense"] == NONE else f" behind {row['defense']}"
 
 
 def tested_on(row: Any) -> str:
@@ -51,46 +53,67 @@ def tested_on(row: Any) -> str:
     return row["evaluated_on"] + (behind(row) and f"{behind(row)} ({row['attacker']})")
 
 
-def headlines(evaluation: Evaluation) -> list[str]:
-    worst = with_strongest(evaluation)
-    lines = []
+def accuracy_name(*runs: Results) -> str:
+    """Only the standard suite gives a worst case."""
+    is_worst = all(len(run.unions) and run.unions["standard_suite"].all() for run in runs)
+    return "worst case" if is_worst else "under these attacks"
+
+
+def headlines(results: Results) -> list[str]:
+    worst, lines = with_strongest(results), []
+    is_targeted, several = (
+        results.summary["targeted"].any(),
+        results.summary["attack"].nunique() > 1,
+    )
     for _, group in worst.groupby(["victim", "defense", "seed"], sort=False) if len(worst) else ():
         rows = group.to_dict("records")
-        first, seed = rows[0], f" (seed {rows[0]['seed']})" * (worst["seed"].nunique() > 1)
-        line = (
-            f"{first['victim']}{behind(first)}{seed} gets {first['clean_accuracy']:.1%} of the "
-            "clean clouds right."
-        )
+        line = _clean_sentence(rows[0], results)
         if len(worst) > SPELLED_OUT:
             rows = [min(rows, key=lambda row: row["robust_accuracy"])]
         for row in rows:
+            name = f"Accuracy under these {'targeted ' if is_targeted else ''}attacks"
+            name = "Worst-case accuracy" if row["standard_suite"] else name
+            scope = f"within {row['budget']}" if row["is_budgeted"] else "that fit no budget"
             line += (
-                f" Worst-case accuracy within {row['budget']}: {row['robust_accuracy']:.1%} "
+                f" {name} {scope}: {row['robust_accuracy']:.1%} "
                 f"({row['robust_accuracy_count']} of {row['clouds']}; 95% interval "
                 f"{100 * row['robust_accuracy_low']:.0f} to "
                 f"{100 * row['robust_accuracy_high']:.0f})"
             )
-            several = evaluation.summary["attack"].nunique() > 1 and pd.notna(row["strongest"])
-            line += f"; the strongest attack is {row['strongest']}." if several else "."
+            is_named = several and pd.notna(row["strongest"])
+            line += f"; the strongest attack is {row['strongest']}." if is_named else "."
         lines.append(line)
     return lines
+
+
+def _clean_sentence(row: Any, results: Results) -> str:
+    manifest = results.manifest
+    model = (
+        row["victim"] + behind(row) + (f" (seed {row['seed']})" if len(manifest.seeds) > 1 else "")
+    )
+    if not manifest.model_labelled:
+        return f"{model} gets {row['clean_accuracy']:.1%} of the clean clouds right."
+    return (
+        f"The data has no labels, so the accuracy of {model} is unknown; what follows is its "
+        f"agreement with the clean predictions of {manifest.victims[0]}."
+    )
 
 
 def _without_constants(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
     return table.drop(columns=[name for name in columns if table[name].nunique() < 2])
 
 
-def readable_worst_case(evaluation: Evaluation) -> pd.DataFrame:
+def readable_worst_case(results: Results) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "model": row["victim"] + behind(row),
             "seed": row["seed"],
             "budget": row["budget"],
             "clean": percentage(row, "clean_accuracy"),
-            "worst case": percentage(row, "robust_accuracy", interval=True),
-            "strongest attack": row["strongest"],
+            accuracy_name(results): percentage(row, "robust_accuracy", interval=True),
+            "strongest attack": row["strongest"] if pd.notna(row["strongest"]) else "-",
         }
-        for row in with_strongest(evaluation).to_dict("records")
+        for row in with_strongest(results).to_dict("records")
     )
     return _without_constants(table, "seed")
 
@@ -100,7 +123,7 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
         {
             "victim": row["victim"],
             "seed": row["seed"],
-            "attack": row["attack"] + " (targeted)" * row["targeted"],
+            "attack": row["attack"] + (" (targeted)" if row["targeted"] else ""),
             "budget": row["budget"],
             "kept": "-" if pd.isna(row["kept"]) else row["kept"],
             "on": tested_on(row),
@@ -109,6 +132,7 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "if correct": percentage(row, "success_when_correct"),
             "robust": percentage(row, "robust_accuracy"),
             "noise": percentage(row, "noise_success"),
+            "shuffled": percentage(row, "shuffled_success"),
             "L2": number(row["mean_l2"], 2),
             "Linf": number(row["mean_linf"], 3),
             "Chamfer": number(row["mean_chamfer"], 5),
@@ -116,5 +140,5 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
         }
         for row in summary.to_dict("records")
     )
-    table = table.drop(columns=["points"] * int((table["points"] == "-").all()))
+    table = table.drop(columns=[n for n in ("shuffled", "points") if (table[n] == "-").all()])
     return _without_constants(table, "victim", "seed")

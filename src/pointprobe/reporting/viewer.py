@@ -9,24 +9,24 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..architectures.autoencoder import AutoEncoder
 from ..data.drawing import thinned
 from ..errors import InputError
-from ..architectures.autoencoder import AutoEncoder
 from ..models.loading import load_network
-from ..studies.evaluation import Evaluation
-from ..studies.grid import SetKey
-from .pictures import own_rows, set_rows
+from ..pipeline.manifest import NONE, SetKey
+from ..pipeline.results import Results, rows_of
+from .pictures import own_rows
 from .tables import tested_on
 
 # In the whole page, and in one set. With these the page stays under about 8 MB.
 _EXAMPLES, _EXAMPLES_A_SET, _POINTS = 200, 12, 2048
 
 
-def viewer_data(evaluation: Evaluation) -> dict[str, Any]:
+def viewer_data(results: Results) -> dict[str, Any]:
     """The first cloud of each class in each set: none is chosen for its outcome."""
-    keys = list(evaluation.sets)[:_EXAMPLES]
+    keys = list(results.sets)[:_EXAMPLES]
     count = min(_EXAMPLES // max(len(keys), 1), _EXAMPLES_A_SET)
-    rebuild = _autoencoder(evaluation)
+    rebuild = _autoencoder(results)
     clouds: dict[tuple[str, float], int] = {}
 
     def stored(cloud: Tensor) -> int:
@@ -38,9 +38,9 @@ def viewer_data(evaluation: Evaluation) -> dict[str, Any]:
 
     sets = []
     for key in keys:
-        attacked, own = evaluation.sets[key], own_rows(evaluation, key)
+        attacked, own = results.sets[key], own_rows(results, key)
         assert attacked.clean is not None
-        rows = set_rows(evaluation, key)
+        rows = rows_of(results.clouds, results.sets.entries[key])
         examples = []
         for place, row in own.drop_duplicates("label").head(count).iterrows():
             after = attacked.points[place]
@@ -64,20 +64,21 @@ def viewer_data(evaluation: Evaluation) -> dict[str, Any]:
                     ],
                 }
             )
-        sets.append({"title": _title(key, evaluation), "examples": examples})
+        sets.append({"title": _title(key, results), "examples": examples})
     return {"sets": sets, "clouds": list(clouds)}
 
 
-def _title(key: SetKey, evaluation: Evaluation) -> str:
-    through = f" through {key.through}" * (key.through != "none")
-    seed = f", seed {key.seed}" * (len(evaluation.settings["seeds"]) > 1)
+def _title(key: SetKey, results: Results) -> str:
+    through = "" if key.through == NONE else f" through {key.through}"
+    seed = f", seed {key.seed}" if len(results.manifest.seeds) > 1 else ""
     return f"{key.attack} on {key.victim}{through}, {key.budget}{seed}"
 
 
-def _autoencoder(evaluation: Evaluation) -> AutoEncoder | None:
-    """The one that the run's AdvPC used, if it can still be found; without one, the bundled."""
-    settings = evaluation.settings.get("settings", {}).values()
-    source = next((own["autoencoder"] for own in settings if own.get("gamma")), "autoencoder")
+def _autoencoder(results: Results) -> AutoEncoder | None:
+    """The one that the run used, if it can still be found; without one, the bundled."""
+    source = results.manifest.autoencoder or "autoencoder"
+    if not results.manifest.autoencoder and results.clouds["rebuilt_prediction"].notna().any():
+        return None
     # Only weights: a run folder may come from anyone, and a reference to code would be run.
     with suppress(InputError):
         if source in ("autoencoder", "autoencoder-defense") or source.endswith(".safetensors"):

@@ -1,1 +1,1 @@
-"""Running attacks over models and data, and counting what happened."""
+"""From what the user asks for to an experiment: grids, study files and the check of the set-up."""

@@ -1,200 +1,182 @@
 """Checks of the set-up before a long run, so that a broken one is not reported as robustness."""
 
-from collections.abc import Iterator, Sequence
-from operator import itemgetter
-from typing import Any, get_args
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .. import geometry
-from ..attacks import AdvPC, AdvPCPlus, Attack, Standard
+from ..attacks import Attack
 from ..data import Dataset
 from ..data.splits import balanced_sample
 from ..errors import InputError
-from ..models import adapt
-from ..models.adapter import Normalisation
+from ..models import Classifier
 from ..models.modes import frozen
-from ..randomness import seeded
-from ..architectures.network import Network
 from ..models.probing import describe_interface
-from ..models.victim import Victim
 from ..models.weights import weights_digest
-from .subjects import Subject
+from ..pipeline.manifest import Judge
+from ..pipeline.scorer import Scorer
+from ..randomness import seeded
+from .diagnosis import SUSPICIOUS, wrong_class_order, wrong_frame
 
 OBLIVIOUS = "No attack here knew of the defences, so their rows overstate them."
 
 _SAMPLE = 60
-# Below this accuracy the usual causes are tried; one fits if it gains this share and this many.
-_SUSPICIOUS, _GAIN, _GAINED_CLOUDS = 0.75, 0.25, 5
 
 
-def check_set_up(
-    subjects: Sequence[Subject], data: Dataset, attacks: Sequence[Attack], *, stop: bool
-) -> tuple[list[str], list[str]]:
-    """What was found out about the models and any auto-encoder, and what is cause for doubt."""
-    notes, doubts = [], []
-    for subject in subjects:
-        adapter = subject.victim.adapter
-        if not (isinstance(adapter.model, Network) and adapter.model.card):
-            notes.append(f"{subject.name} {describe_interface(adapter.interface)}.")
-        doubts += check_model(subject, data, stop=stop)
-    users = {a.autoencoder: a for a in attacks if isinstance(a, AdvPC) and a.gamma}
-    for attack in users.values():
-        text, is_poor = _check_autoencoder(attack, subjects[0], data)
-        (doubts if is_poor else notes).append(text)
-    if len(subjects) > 1 and any(isinstance(attack, Standard) for attack in attacks):
-        notes.append("standard stops at its first success; to test transfer, add advpc-plus.")
-    return notes, [*doubts, *_check_ensembles(subjects, attacks)]
+@dataclass
+class Findings:
+    """With ``stop``, a fault whose cause is known is an error."""
+
+    stop: bool
+    tell: Callable[[str], None] = lambda _: None
+    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+    def add_fault(self, text: str, *, has_cause: bool = False) -> None:
+        if has_cause and self.stop:
+            raise InputError(f"{text} (--no-check runs anyway)")
+        self.doubts.append(f"{text}.")
+        self.faults.append(f"{text}.")
+
+    def fields(self) -> dict[str, list[str]]:
+        """Of the manifest."""
+        lists = {"notes": self.notes, "doubts": self.doubts, "faults": self.faults}
+        return {name: list(dict.fromkeys(texts)) for name, texts in lists.items()}
 
 
-def _check_ensembles(subjects: Sequence[Subject], attacks: Sequence[Attack]) -> Iterator[str]:
-    for attack in (a for a in attacks if isinstance(a, AdvPCPlus) and a.ensemble):
-        seen = {weights_digest(other.model) or id(other.model) for other in attack.surrogates()}
-        for subject in subjects:
-            model = subject.victim.adapter.model
-            if (weights_digest(model) or id(model)) in seen:
-                yield f"{attack.label} attacks {subject.name} too, so its rows show no transfer."
-
-
-def check_model(subject: Subject, data: Dataset, *, stop: bool = True) -> list[str]:
-    """Doubts about the model on this data. With ``stop``, a cause that is found is an error."""
-    doubts = list(_check_determinism(subject))
-    accuracy = (subject.clean_predictions == subject.labels).double().mean().item()
-    if accuracy >= _SUSPICIOUS:
-        return doubts
-    finding = f"{subject.name} gets only {accuracy:.0%} of the clean clouds right"
-    if cause := _wrong_frame(subject, data) or _wrong_class_order(subject):
-        if stop:
-            raise InputError(f"{finding}, {cause} (--no-check runs anyway)")
-        return [*doubts, f"{finding}, {cause}."]
-    if accuracy < max(0.5, 1 / len(subject.class_names) + 0.15):
-        doubts.append(
-            f"{finding}, and no up axis, scale, layout or class order explains it. "
-            "Were its weights loaded? These figures say little about its robustness."
+def check_model(
+    name: str,
+    scorer: Scorer,
+    data: Dataset,
+    seed: int,
+    findings: Findings,
+    is_labeller: bool = False,
+) -> None:
+    """On the clean clouds ``data``. If ``is_labeller``, their labels are this model's own."""
+    classifier, own = scorer.parts.classifier(Judge(name)), scorer.renumbered(name, data)
+    assert own.labels is not None
+    if not getattr(classifier.model, "card", None):
+        findings.notes.append(f"{name} {describe_interface(classifier.interface)}.")
+    for doubt in classifier.doubts:
+        findings.add_fault(f"{name} {doubt}")
+    if classifier.is_random:
+        findings.doubts.append(
+            f"{name} is random even in eval mode (a random sampling start, or dropout?). "
+            "Each verdict uses its own seeded draw, which the attacks do not see."
         )
-    return doubts
+    elif not classifier.capabilities.batch_invariant:
+        _check_batch(name, classifier, data)
+
+    predictions = scorer.logits(Judge(name), data, seed, is_clean=True).argmax(dim=1)
+    if is_labeller:
+        if len(data) >= 8 and len(predictions.unique()) == 1:
+            findings.add_fault(
+                f"{name} gives every cloud the class {own.class_names[predictions[0]]!r}, and "
+                "there are no labels to check that by. Were its weights loaded? Give --labels"
+            )
+    elif not classifier.doubts:
+        _check_accuracy(name, classifier, own, predictions, findings)
 
 
-def _sample(subject: Subject, data: Dataset) -> tuple[Dataset, Tensor]:
-    chosen = balanced_sample(subject.labels.numpy(), _SAMPLE, 0)
-    return data.select(chosen), torch.from_numpy(chosen)
-
-
-def _differ(a: Tensor, b: Tensor) -> bool:
-    return bool((a.softmax(dim=1) - b.softmax(dim=1)).abs().max() > 0.01)
-
-
-def _check_determinism(subject: Subject) -> Iterator[str]:
-    victim = subject.victim
-    if isinstance(victim.adapter.model, Network):
+def _check_accuracy(
+    name: str, classifier: Classifier, data: Dataset, predictions: Tensor, findings: Findings
+) -> None:
+    accuracy = np.mean(np.asarray(predictions == data.labels))
+    if accuracy >= SUSPICIOUS:
         return
-    rows = geometry.indices_by_size(victim.clean)[0][:4]
-    points = [victim.clean[row] for row in rows]
-    alone = victim.exact_logits(victim.clean[: rows[-1] + 1])[rows]
-    if not torch.allclose(
-        alone, victim.exact_logits(victim.clean[: rows[-1] + 1], draw=1)[rows], atol=1e-4
-    ):
-        yield (
-            f"{subject.name} is random even in eval mode (a random sampling start, or dropout?). "
-            "Verdicts use one fixed draw, which the attacks do not see."
+    finding = f"it gets only {accuracy:.0%} of the clean clouds right"
+    cause = wrong_frame(classifier, _sample(data), lambda text: findings.tell(f"{name}: {text}"))
+    if not (cause and cause.is_clear):
+        cause = wrong_class_order(data, predictions) or cause
+    if cause and cause.is_clear:
+        findings.add_fault(
+            f"{name} {cause.remedy}: {finding}, but {cause.evidence}", has_cause=True
         )
-        return
-    with seeded(0), torch.no_grad():
-        together = victim.logits(torch.stack(points).to(victim.device), torch.tensor(rows)).cpu()
-    # Most, not any: rounding can tip one cloud's neighbour graph.
-    if sum(_differ(a[None], b[None]) for a, b in zip(alone, together, strict=True)) > len(rows) / 2:
+    elif cause:
+        findings.doubts.append(f"{name} {cause.remedy}: {finding}, but {cause.evidence}.")
+    if not (cause and cause.is_clear) and accuracy < max(0.5, 1 / len(data.class_names) + 0.15):
+        findings.add_fault(
+            f"{name} gets only {accuracy:.0%} of the clean clouds right, and no up axis, scale, "
+            "layout or class order explains it. Were its weights loaded? These figures say "
+            "little about its robustness"
+        )
+
+
+def _sample(data: Dataset) -> Dataset:
+    assert data.labels is not None
+    return data.select(balanced_sample(data.labels.numpy(), _SAMPLE, 0))
+
+
+def _check_batch(name: str, classifier: Classifier, data: Dataset) -> None:
+    few = data.select(geometry.indices_by_size(data.points)[0][:4])
+    origin = classifier.origin(few)
+    with frozen(classifier.model), seeded(0), torch.no_grad():
+        together = classifier.attack_logits(origin.clean, origin, 0)
+        rows = [slice(row, row + 1) for row in range(len(few))]
+        alone = torch.cat([classifier.attack_logits(origin.clean[r], origin[r], 0) for r in rows])
+    differs = (alone.softmax(dim=1) - together.softmax(dim=1)).abs().amax(dim=1) > 0.01
+    if differs.sum() > len(few) / 2:  # Most, not any: rounding can tip one neighbour graph.
         raise InputError(
-            f"{subject.name} scores a cloud differently alone and in a batch: was it exported in "
+            f"{name} scores a cloud differently alone and in a batch: was it exported in "
             "train mode? If it is meant to see one cloud at a time, pass --batch-size 1"
         )
 
 
-def _wrong_frame(subject: Subject, data: Dataset) -> str | None:
-    sample, chosen = _sample(subject, data)
-    clean = sample.points if sample.clean is None else sample.clean
-    labels, adapter = subject.labels[chosen], subject.victim.adapter
-    before = int((subject.clean_predictions[chosen] == labels).sum())
-
-    def right(change: dict[str, Any]) -> int:
-        try:
-            victim = Victim(adapt(adapter, **change), clean, sample.frame)
-            return int((victim.predict(clean) == labels).sum())
-        except Exception:  # The model cannot take this form, so it is not the cause.
-            return 0
-
-    choices = {"up": "xyz", "normalisation": get_args(Normalisation)}
-    if not isinstance(adapter.model, Network):
-        choices["layout"] = ("bnc", "bcn")
-    singles = [
-        {setting: value}
-        for setting, values in choices.items()
-        for value in values
-        if value != getattr(adapter.interface, setting)
-    ]
-    change: dict[str, Any] = {}
-    best = before
-    for (
-        _
-    ) in choices:  # Several things may be wrong: add the change that helps most, while one does.
-        count, option = max(
-            ((right(change | one), change | one) for one in singles), key=itemgetter(0)
+def check_attacks(victim: str, scorer: Scorer, data: Dataset, findings: Findings) -> None:
+    parts, checked = scorer.parts, set()
+    for label, attack in parts.attacks.items():
+        autoencoder = attack.reconstructor()
+        if autoencoder is not None and (key := _identity(autoencoder)) not in checked:
+            checked.add(key)
+            _check_autoencoder(label, autoencoder, victim, scorer, _sample(data), findings)
+        _check_helpers(label, attack, victim, scorer, findings)
+    if len(parts.models) > 1 and any(attack.is_suite for attack in parts.attacks.values()):
+        findings.notes.append(
+            "standard stops at its first success; to test transfer, add advpc-plus."
         )
-        if count <= best + 1:
-            break
-        change, best = option, count
-    if best - before < max(_GAIN * len(labels), _GAINED_CLOUDS):
-        return None
-    flags = " ".join(
-        f"--{'model-' * (name == 'up')}{name} {value}" for name, value in change.items()
-    )
-    if "up" in change and sample.frame is not None:
-        flags += f"; or the data is not {sample.frame.up} up, which --up mends"
-    return f"but {best / len(labels):.0%} of a sample with {flags}"
 
 
-def _wrong_class_order(subject: Subject) -> str | None:
-    from scipy.optimize import linear_sum_assignment
-
-    classes, labels = np.unique(subject.labels, return_inverse=True)
-    outputs, predictions = np.unique(subject.clean_predictions, return_inverse=True)
-    confusion = np.zeros((len(classes), len(outputs)), int)
-    np.add.at(confusion, (labels, predictions), 1)
-    rows, columns = linear_sum_assignment(confusion, maximize=True)
-    matched = confusion[rows, columns]
-    # Any class can be matched to one of its own clouds, so that cloud is no evidence.
-    evidence, possible = (matched - 1).clip(min=0).sum(), len(labels) - len(classes)
-    before = (subject.clean_predictions == subject.labels).double().mean().item()
-    needed = max(_SUSPICIOUS, before + _GAIN, confusion.sum(axis=1).max() / len(labels) + 0.1)
-    if len(classes) < 2 or evidence < max(needed * possible, _GAINED_CLOUDS):
-        return None
-    row, column = next(
-        (r, c) for r, c in zip(rows, columns, strict=True) if classes[r] != outputs[c]
-    )
-    return (
-        f"but {matched.sum() / len(labels):.0%} with its classes in another order: it gives "
-        f"{subject.class_names[classes[row]]!r} output {outputs[column]}, not {classes[row]}; "
-        "list its classes in order with --class-names"
-    )
+def _identity(model: object) -> object:
+    inner = model.model if isinstance(model, Classifier) else model
+    return weights_digest(inner) or id(inner)
 
 
-def _check_autoencoder(attack: AdvPC, subject: Subject, data: Dataset) -> tuple[str, bool]:
-    """How well the attack's auto-encoder suits the data, and whether that is a cause for doubt."""
-    sample, chosen = _sample(subject, data)
-    autoencoder = attack.load_autoencoder(subject.victim.device)
-    with frozen(autoencoder), seeded(0), torch.no_grad():
-        clouds = [cloud[None].to(subject.victim.device) for cloud in sample.points]
-        rebuilt = [autoencoder(cloud) for cloud in clouds]
-        error = torch.cat(list(map(geometry.chamfer, rebuilt, clouds))).mean().item()
-    victim = Victim(subject.victim.adapter, sample.points, sample.frame)
-    kept = victim.predict([cloud[0] for cloud in rebuilt]) == subject.clean_predictions[chosen]
+def _check_helpers(
+    label: str, attack: Attack, victim: str, scorer: Scorer, findings: Findings
+) -> None:
+    seen = set(map(_identity, attack.helpers().values()))
+    for name in scorer.parts.models:
+        if name != victim and _identity(scorer.parts.classifier(Judge(name))) in seen:
+            findings.doubts.append(f"{label} attacks {name} too, so its rows show no transfer.")
+
+
+def _check_autoencoder(
+    label: str,
+    autoencoder: Callable[..., Tensor],
+    victim: str,
+    scorer: Scorer,
+    sample: Dataset,
+    findings: Findings,
+) -> None:
+    """How well an attack's auto-encoder suits the data."""
+    rebuilt = scorer.rebuilt(autoencoder, sample)
+    pairs = zip(rebuilt.points, sample.points, strict=True)
+    error = torch.cat([geometry.chamfer(a[None], b[None]) for a, b in pairs]).mean().item()
+    before = scorer.logits(Judge(victim), sample, 0, is_clean=True).argmax(dim=1)
+    kept = (scorer.logits(Judge(victim), rebuilt, 0).argmax(dim=1) == before).double().mean()
     own = getattr(getattr(autoencoder, "card", None), "metrics", {}).get("validation chamfer")
     text = (
-        f"The auto-encoder of {attack.label} rebuilds {len(sample)} of these clouds to a Chamfer "
+        f"The auto-encoder of {label} rebuilds {len(sample)} of these clouds to a Chamfer "
         f"distance of {error:.4f}{f' (on its own data: {own:.4f})' if own else ''}, "
-        f"and {subject.name} gives {kept.double().mean():.0%} of them the same class as before."
+        f"and {victim} gives {kept:.0%} of them the same class as before."
     )
-    poor = bool(own and error > 2 * own)
-    advice = " Train one for this data with `pointprobe train autoencoder`."
-    return text + advice * poor, poor
+    if own and error > 2 * own:
+        findings.doubts.append(
+            f"{text} Train one for this data with `pointprobe train autoencoder`."
+        )
+    else:
+        findings.notes.append(text)

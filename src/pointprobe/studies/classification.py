@@ -7,22 +7,21 @@ import pandas as pd
 from torch import Tensor
 
 from ..data import Dataset, load_data, modelnet
-from ..models.adapter import Adapter
-from ..models.victim import borrowed
+from ..models import Classifier
 
 
 def classify_files(
-    adapter: Adapter, files: Sequence[Path], *, points: int | None, up: str | None, top: int
+    classifier: Classifier, files: Sequence[Path], *, points: int | None, up: str | None, top: int
 ) -> tuple[pd.DataFrame, list[str]]:
     """The ``top`` classes of every cloud, and a line for each file whose up axis is in doubt."""
-    rows, doubts = [], []
+    rows, doubts, usual = [], [], classifier.interface.points
     for file in files:
-        data = load_data(file, points=points, up=up)
+        data = load_data(file, points=points, default_points=usual, up=up)
         assert data.frame
-        probabilities = _probabilities(adapter, data)
+        probabilities = _probabilities(classifier, data)
         count = probabilities.shape[1]
         fallback = modelnet.CLASS_NAMES if count == len(modelnet.CLASS_NAMES) else range(count)
-        names = adapter.interface.class_names or fallback
+        names = classifier.interface.class_names or fallback
         for cloud, values, classes in zip(
             data.ids, *probabilities.topk(min(top, count)), strict=True
         ):
@@ -32,7 +31,9 @@ def classify_files(
             ]
         if up is None:
             other = "y" if data.frame.up == "z" else "z"
-            turned = _probabilities(adapter, load_data(file, points=points, up=other))
+            turned = _probabilities(
+                classifier, load_data(file, points=points, default_points=usual, up=other)
+            )
             surest, own = turned[0].max(dim=0), probabilities[0].max(dim=0)
             if surest.indices != own.indices and surest.values > own.values:
                 guess = names[int(surest.indices)]
@@ -42,6 +43,5 @@ def classify_files(
     return pd.DataFrame(rows, columns=["file", "id", "up", "prediction", "probability"]), doubts
 
 
-def _probabilities(adapter: Adapter, data: Dataset) -> Tensor:
-    with borrowed(adapter, data.points if data.clean is None else data.clean, data.frame) as victim:
-        return victim.exact_logits(data.points).softmax(dim=1)
+def _probabilities(classifier: Classifier, data: Dataset) -> Tensor:
+    return classifier.verdict_logits(data.points, data).softmax(dim=1)

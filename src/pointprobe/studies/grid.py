@@ -1,30 +1,12 @@
 """What a study asks for: adversarial sets, and who classifies each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 from ..attacks import Attack, Budget
-
-# In place of a defence: the victim after adversarial training in the AdvPC paper's form.
-ADVERSARIAL_TRAINING = "adv-training"
-
-
-class SetKey(NamedTuple):
-    attack: str
-    budget: str  # Or "none".
-    through: str  # The defence that the attacker knew, or "none".
-    victim: str
-    seed: int
-
-
-class Judge(NamedTuple):
-    model: str
-    defense: str = "none"
-
-
-Cells = dict[SetKey, list[Judge]]
+from ..pipeline.manifest import NONE, Judge, SetEntry
+from ..pipeline.parts import ADVERSARIAL_TRAINING
 
 
 @dataclass(frozen=True)
@@ -32,7 +14,8 @@ class Grid:
     """Every attack, at every seed and every budget that it can take, on each of ``victims``."""
 
     victims: Sequence[str]
-    attacks: Sequence[Attack]
+    # By label.
+    attacks: Mapping[str, Attack]
     budgets: Sequence[Budget | None]
     transfer: Sequence[str]
     defenses: Sequence[str]
@@ -41,35 +24,52 @@ class Grid:
     # Whether the defences also stand before the models of transfer.
     defend_transfer: bool = True
 
-    def add_to(self, cells: Cells) -> None:
-        forms = [form for attack in self.attacks if (form := attack.adaptive())]
+    def sets(self) -> Iterator[SetEntry]:
         for seed, victim in product(self.seeds, self.victims):
-            models = list(dict.fromkeys([victim, *self.transfer]))
-            judges = [Judge(model) for model in models] + [
-                Judge(model, defense)
-                for defense in self.defenses
-                for model in models
-                if model == victim or (self.defend_transfer and defense != ADVERSARIAL_TRAINING)
-            ]
-            rows = [(attack, "none", judges) for attack in self.attacks]
-            if self.adaptive:
-                rows += [(form, d, [Judge(victim, d)]) for d in self.defenses for form in forms]
-            for attack, through, own in rows:
-                for budget in attack.budgets_among(self.budgets):
-                    key = SetKey(attack.label, str(budget or "none"), through, victim, seed)
-                    cells[key] = list(dict.fromkeys([*cells.get(key, []), *own]))
+            common = SetEntry(attack="", victim=victim, seed=seed, judges=self._judges(victim))
+            for label, attack in self.attacks.items():
+                yield from self._for_budgets(common, attack, attack=label)
+            for defense, (label, attack) in product(self.defenses, self.attacks.items()):
+                if self.adaptive and (form := attack.adaptive()):
+                    yield from self._for_budgets(
+                        common,
+                        form,
+                        attack=label.replace(attack.label, form.label),
+                        form_of=label,
+                        through=defense,
+                        judges=(Judge(victim, defense),),
+                    )
+
+    def _judges(self, victim: str) -> tuple[Judge, ...]:
+        models = list(dict.fromkeys([victim, *self.transfer]))
+        defended = [
+            Judge(model, defense)
+            for defense, model in product(self.defenses, models)
+            if model == victim or (self.defend_transfer and defense != ADVERSARIAL_TRAINING)
+        ]
+        return (*map(Judge, models), *defended)
+
+    def _for_budgets(
+        self, entry: SetEntry, method: Attack, /, **fields: object
+    ) -> Iterator[SetEntry]:
+        fields |= {"kept": method.settings().get("keep"), "is_suite": method.is_suite}
+        for budget in method.budgets_among(self.budgets):
+            yield entry.model_copy(update=fields | {"budget": str(budget or NONE)})
 
 
-def cells_of(grids: Sequence[Grid]) -> Cells:
-    cells: Cells = {}
-    for grid in grids:
-        grid.add_to(cells)
-    return cells
-
-
-def families(cells: Mapping[SetKey, object]) -> list[list[SetKey]]:
-    """The sets that differ only in budget, and so can share passes."""
-    found: dict[SetKey, list[SetKey]] = {}
-    for key in cells:
-        found.setdefault(key._replace(budget=""), []).append(key)
+def merged_sets(grids: Sequence[Grid]) -> list[SetEntry]:
+    """A set that is asked for twice is made once, and gets the judges of both."""
+    found: dict[object, SetEntry] = {}
+    for entry in (entry for grid in grids for entry in grid.sets()):
+        first = found.get(entry.key, entry)
+        judges = tuple(dict.fromkeys(first.judges + entry.judges))
+        found[entry.key] = first.model_copy(update={"judges": judges})
     return list(found.values())
+
+
+def families(sets: Sequence[SetEntry]) -> list[tuple[SetEntry, ...]]:
+    """The sets that differ only in budget, and so can share passes."""
+    found: dict[object, list[SetEntry]] = {}
+    for entry in sets:
+        found.setdefault((entry.key._replace(budget=""), entry.form_of), []).append(entry)
+    return [tuple(family) for family in found.values()]

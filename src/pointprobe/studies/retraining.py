@@ -1,16 +1,18 @@
 """The AdvPC paper's fifth defence: the victim, fine-tuned on a mix with fixed 3D-Adv examples."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..attacks import Adv3D
 from ..data import Dataset
 from ..data.saving import file_name
+from ..models.checkpoints import read_state
+from ..pipeline.costs import Costs
+from ..pipeline.experiment import Observer, Preparation
+from ..pipeline.identity import content_of, data_record, digest
+from ..pipeline.manifest import Judge, PartRecord
+from ..pipeline.parts import Parts
 from ..training import train
-from .bench import Bench
-from .identity import digest
 
 
 @dataclass(frozen=True)
@@ -19,26 +21,34 @@ class Retraining:
     epochs: int
     examples: int
 
-    def record(self) -> dict[str, Any]:
-        return {"epochs": self.epochs, "examples": self.examples, "data_sha256": self.data.digest()}
+    def record(self) -> PartRecord:
+        settings = {"epochs": str(self.epochs), "examples": str(self.examples)}
+        return PartRecord(
+            arguments=settings, state_sha256=digest(content_of(data_record(self.data)))
+        )
 
-    def passes(self) -> float:
-        """In gradient passes of one cloud."""
-        examples = min(self.examples, len(self.data))
-        return examples * Adv3D().typical_passes() + 1.5 * self.epochs * (len(self.data) + examples)
+    def preparation(self, parts: Parts, name: str) -> Preparation:
+        """Gives ``parts`` the hardened weights of the model ``name``, trained if need be."""
 
-    def weights(self, bench: Bench, name: str, folder: Path, note: Callable[[str], None]) -> Path:
-        """The file of the hardened weights, trained now if it is not there."""
-        path = folder / "weights" / f"{file_name(name)}_{digest(name)[:6]}.safetensors"
-        if not path.exists():
-            note(f"Training {name} adversarially.")
-            train(
-                bench.adapter(name),
-                self.data,
-                path,
-                epochs=self.epochs,
-                adversarial="fixed",
-                examples=self.examples,
-                progress=lambda _, __, line: note(line) if line else None,
-            )
-        return path
+        def run(folder: Path, observer: Observer) -> None:
+            path = folder / "weights" / f"{file_name(name)}_{digest(name)[:6]}.safetensors"
+            if not path.exists():
+                observer.note(f"Training {name} adversarially.")
+                train(
+                    parts.classifier(Judge(name)),
+                    self.data,
+                    path,
+                    epochs=self.epochs,
+                    adversarial="fixed",
+                    examples=self.examples,
+                    device=parts.device,
+                    progress=lambda _, __, line: observer.note(line) if line else None,
+                )
+            parts.hardened[name] = read_state(path)
+
+        def seconds(costs: Costs) -> float:
+            examples = min(self.examples, len(self.data))
+            training = 1.5 * self.epochs * (len(self.data) + examples)
+            return (examples * Adv3D().typical_passes() + training) * costs.gradient(Judge(name))
+
+        return Preparation(run, seconds)

@@ -1,71 +1,54 @@
 """Classifying clouds that were attacked before, by pointprobe or by another tool."""
 
-import pandas as pd
-import torch
+from dataclasses import dataclass
 
 from ..attacks import ATTACKS, Attack
-from ..attacks.core.judge import distances
 from ..data import Dataset
 from ..errors import InputError
-from .bench import Bench
-from .checks import check_model
-from .evaluation import Evaluation
-from .grid import Judge, SetKey
-from .identity import data_record, model_record, versions
-from .manifest import FORMAT_VERSION
-from .outcomes import outcomes
+from ..pipeline.experiment import Experiment
+from ..pipeline.manifest import NONE, Judge, SetEntry
+from ..pipeline.parts import Parts
+from ..pipeline.scorer import Scorer
+from ..pipeline.sources import Source
+from .checks import Findings, check_model
 
 
-@torch.inference_mode(False)
-def score_set(bench: Bench, data: Dataset) -> Evaluation:
+@dataclass(frozen=True, eq=False)
+class SavedSet(Source):
+    def method(self, parts: Parts) -> Attack | None:
+        kind = ATTACKS.get(self.sets[0].attack.partition(",")[0])
+        return kind() if kind else None
+
+
+def scoring_experiment(parts: Parts, data: Dataset) -> Experiment:
     if data.labels is None:
         raise InputError(
             f"{data.name} has no labels, so nothing counts as a success; give --labels"
         )
-    provenance = data.provenance or {}
-    key = SetKey(
-        provenance.get("attack", data.name),
-        provenance.get("budget", "unknown"),
-        provenance.get("through", "none"),
-        provenance.get("victim", {}).get("name", "unknown"),
-        provenance.get("seed", 0),
+    parts.load_for(data)
+    provenance, scorer, findings = data.provenance or {}, Scorer(parts), Findings(stop=False)
+    entry = SetEntry(
+        attack=provenance.get("attack", data.name),
+        budget=provenance.get("budget", "unknown"),
+        through=provenance.get("through", NONE),
+        victim=provenance.get("victim", {}).get("name", "unknown"),
+        seed=provenance.get("seed", 0),
+        source="given",
+        judges=tuple(Judge(m, d) for m in parts.models for d in (NONE, *parts.defenses)),
+        clouds=len(data),
+        kept=provenance.get("settings", {}).get("keep"),
     )
-    kept, clean = provenance.get("settings", {}).get("keep"), data.clean
-    clouds = {"prediction": data.points} | ({} if clean is None else {"clean": clean})
-    kind = ATTACKS.get(key.attack.partition(",")[0])
-    paired = (kind or Attack).keeps_order
-    measures = {} if clean is None else distances(clean, data.points, paired=paired)
-    if clean is not None and (kind or not measures["l2"].isnan().any()):
-        clouds["noise"] = (kind or Attack)().controls(clean, data.points, key.seed)
-
-    notes, doubts, tables = [], [], []
-    for model in bench.models:
-        for defense in ("none", *bench.defenses):
-            with bench.judge(Judge(model, defense), data, key.seed) as judge:
-                # Without clean clouds, low accuracy may be the attack's doing.
-                if clean is not None and defense == "none":
-                    doubts += check_model(judge, data, stop=False)
-                verdicts = {name: judge.victim.predict(points) for name, points in clouds.items()}
-                tables.append(outcomes(key, kept, judge, defense, data, verdicts, measures))
+    source = SavedSet((entry,), data)
+    for name in parts.models:
+        scorer.renumbered(name, data)
+        if data.clean is not None:  # Without them, low accuracy may be the attack's doing.
+            check_model(name, scorer, source.as_set(data.clean), entry.seed, findings)
     if provenance.get("model_labelled"):
-        notes.append("The set is model-labelled, by its victim.")
-    if clean is None:
+        findings.notes.append("The set is model-labelled, by its victim.")
+    if data.clean is None:
         up = data.frame.up if data.frame else "z"
-        notes.append(
+        findings.notes.append(
             f"{data.name} has no clean clouds to check the set-up on; it was read as {up} up."
         )
-    settings = {
-        "format_version": FORMAT_VERSION,
-        "versions": versions(),
-        "resumable": False,
-        "scored": True,
-        "data": data_record(data),
-        "victims": [key.victim],
-        "seeds": [key.seed],
-        "models": {name: model_record(name, bench.adapter(name)) for name in bench.models},
-        "provenance": provenance,
-        "sets": [],
-        "notes": notes,
-        "doubts": doubts,
-    }
-    return Evaluation(settings, pd.concat(tables, ignore_index=True))
+    known = {"kind": "score", "resumable": False, "provenance": provenance, **findings.fields()}
+    return Experiment.of(scorer, [source], data, False, victims=[entry.victim], **known)

@@ -1,6 +1,7 @@
 """A study file."""
 
 import tomllib
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ from ..attacks.registry import parse_attack
 from ..data import Dataset, load_data
 from ..errors import InputError, look_up
 from ..files import reading
-from ..models.adapter import Interface
+from ..models.interface import Interface
+from ..pipeline.experiment import Experiment
+from ..pipeline.parts import ADVERSARIAL_TRAINING, ModelSpec, Parts, distinct
 from ..settings import Settings
-from .bench import Bench, ModelSource
-from .experiment import Experiment
-from .grid import ADVERSARIAL_TRAINING, Grid
+from .attacking import attack_experiment
+from .grid import Grid
 from .retraining import Retraining
-from .subjects import distinct
 
 DEFAULT_ATTACK = Standard()
 DEFAULT_BUDGETS = [Linf(0.04), Points(100)]
@@ -36,10 +37,9 @@ class Data(Settings):
     classes: list[str] = Field(default=[])
     seed: int = 0
 
-    def load(self, points: int | None) -> Dataset:
+    def load(self, default_points: int | None, exclude: Collection[str] = ()) -> Dataset:
         settings: dict[str, Any] = {name: getattr(self, name) for name in Data.model_fields}
-        settings["points"] = self.points or points
-        return load_data(**settings)
+        return load_data(**settings, default_points=default_points, exclude=exclude)
 
 
 class Training(Data):
@@ -90,7 +90,7 @@ class Study(Block):
             shared
         ]
 
-    def experiment(self, device: str) -> Experiment:
+    def experiment(self, device: str, tell: Callable[[str], None]) -> Experiment:
         """Relative paths start at the current folder."""
         blocks = self.blocks()
         victims = list(dict.fromkeys(name for block in blocks for name in block.models))
@@ -113,23 +113,40 @@ class Study(Block):
         retrains = defenses.pop(ADVERSARIAL_TRAINING, None)
         if retrains and self.training is None:
             raise InputError(f"{ADVERSARIAL_TRAINING} needs a [training] table with a source")
-        attacks = [text for block in blocks for text in block.attacks or [DEFAULT_ATTACK.label]]
+        if self.training and not retrains:
+            raise InputError(f"[training] has no effect without the defence {ADVERSARIAL_TRAINING}")
+        attacks: dict[str, str] = {}
+        for grid, block in zip(grids, blocks, strict=True):
+            for label, text in zip(
+                grid.attacks, block.attacks or [DEFAULT_ATTACK.label], strict=True
+            ):
+                if attacks.setdefault(label, text) != text and ":" in text:
+                    raise InputError(f"two grids have different attacks that are called {label}")
         models = {names[name]: self._source(name) for name in given}
-        bench = Bench(models, attacks, defenses, Path.cwd(), device)
-        data = self.data.load(models[names[victims[0]]].load(self.data.points).interface.points)
+        loaded = [spec.load(self.data.points) for spec in models.values()]
+        seen = frozenset().union(*(classifier.trained_on for classifier in loaded))
+        data = self.data.load(loaded[0].interface.points, seen)
         retraining = None
         if retrains and self.training:
             clouds = self.training.load(len(data.points[0]))
             retraining = Retraining(clouds, self.training.epochs, self.training.examples)
-        return Experiment(
-            bench, grids, data, target=self.target, check=self.check, retraining=retraining
+        return attack_experiment(
+            Parts(models, attacks, defenses, device),
+            grids,
+            data,
+            target=self.target,
+            check=self.check,
+            tell=tell,
+            retraining=retraining,
+            title=self.title,
+            paper=self.paper,
         )
 
-    def _source(self, name: str) -> ModelSource:
+    def _source(self, name: str) -> ModelSpec:
         if name not in self.model:
-            return ModelSource(name)
+            return ModelSpec(name)
         settings = self.model[name].model_dump(exclude_unset=True)
-        return ModelSource(settings.pop("source"), settings)
+        return ModelSpec(settings.pop("source"), settings)
 
 
 def read_study(path: Path) -> Study:
@@ -158,14 +175,14 @@ def study_from(table: dict[str, Any]) -> Study:
     return Study(**table)
 
 
-def attacks_and_budgets(attacks: Any, budgets: Any) -> tuple[list[Attack], list[Any]]:
-    """As objects, with the defaults, after every check that needs no model or data."""
+def attacks_and_budgets(attacks: Any, budgets: Any) -> tuple[dict[str, Attack], list[Any]]:
+    """By label and as objects, with the defaults, after every check that needs no model or data."""
     chosen = [parse_attack(a) if isinstance(a, str) else a for a in attacks] or [DEFAULT_ATTACK]
     if wrong := [attack for attack in chosen if not isinstance(attack, Attack)]:
         raise InputError(f"an attack is a name or an object such as AdvPC(), not {wrong[0]!r}")
-    labels = [attack.label for attack in chosen]
-    if len(set(labels)) < len(labels):
-        raise InputError(f"the attack {max(labels, key=labels.count)} is given twice")
+    for place, attack in enumerate(chosen):
+        if any(type(attack) is type(o) and dict(attack) == dict(o) for o in chosen[:place]):
+            raise InputError(f"the attack {attack.label} is given twice")
     limits: list[Any] = [parse_budget(b) if isinstance(b, str) else b for b in budgets]
     limits = list(dict.fromkeys(limits))
     for attack in chosen if not limits else ():
@@ -179,4 +196,4 @@ def attacks_and_budgets(attacks: Any, budgets: Any) -> tuple[list[Attack], list[
     for budget in limits:
         if budget is not None and not any(budget in a.budgets_among(limits) for a in chosen):
             chosen[0].check([budget])
-    return chosen, limits
+    return dict(zip(distinct([attack.label for attack in chosen]), chosen, strict=True)), limits

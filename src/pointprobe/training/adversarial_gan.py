@@ -1,26 +1,35 @@
 """AdvGCGAN's second stage: the generator of one class learns to fool a victim."""
 
 import copy
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from .. import geometry
-from ..attacks.losses import shortfall
-from ..data import Dataset
-from ..models.modes import frozen
-from ..randomness import seeded
 from ..architectures.gan import GAN
+from ..attacks.core.criteria import criterion_for
+from ..data import Dataset
+from ..models import Classifier
+from ..models.modes import frozen
 from ..models.weights import save_state, weights_digest
+from ..randomness import seeded
 from .gan import GANRecipe
 from .loop import Progress, Run
-from .opponent import Opponent
-from .recipe import PLAIN, BatchSize, Share, Step, labelled
+from .recipe import (
+    BatchSize,
+    Epochs,
+    LearningRate,
+    Share,
+    Step,
+    labelled,
+    logits_of,
+    with_clouds,
+)
 
 # A class has few clouds, so an epoch is this many steps through them, with repeats.
 EPOCH_STEPS = 50
@@ -29,32 +38,41 @@ _PRESSURE, _GAIN, _FASTEST, _MOST = "pressure", 0.3, 0.03, 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class Goal(Opponent):
+class Goal:
     """The class to make in the generator's numbering, and it and any target in the victim's."""
 
+    victim: Classifier
     own_class: int
     label: int
     target: int | None
     first_stage: GAN
 
 
-@dataclass(frozen=True)
 class SecondStage(GANRecipe):
-    unused = (*PLAIN, "warm_up", "warm_up_rate")
-
-    epochs: PositiveInt = 12
+    epochs: Epochs = 12
     batch_size: BatchSize = 16
-    learning_rate: PositiveFloat = 5e-4
-    warm_up: Share = 0
-    auxiliary_weight: NonNegativeFloat = 0.3
-    adversarial_weight: NonNegativeFloat = 1.0
-    # The share of samples that should fool the victim. The adversarial weight rises and falls to
-    # hold it, since no one weight suits every scale of logits. With 0 the weight is fixed.
-    aim: Share = 0.97
-    # The lead, in logits, beyond which a sample needs no more pushing.
-    kappa: NonNegativeFloat = 0.5
-    # On the distance from what stage 1 made of the same noise. The paper has no such term.
-    drift_weight: NonNegativeFloat = 1.0
+    learning_rate: LearningRate = 5e-4
+    auxiliary_weight: float = Field(
+        default=0.3, ge=0, description="On the auxiliary classifier's cross-entropy."
+    )
+    adversarial_weight: float = Field(default=1.0, ge=0, description="On fooling the victim.")
+    # No one adversarial weight suits every scale of logits.
+    aim: Share = Field(
+        default=0.97,
+        description="The share of samples that should fool the victim. The adversarial weight "
+        "rises and falls to hold it; with 0, that weight is fixed.",
+    )
+    kappa: float = Field(
+        default=0.5, ge=0, description="The lead, in logits, beyond which a sample needs no push."
+    )
+    # The paper has no such term.
+    drift_weight: float = Field(
+        default=1.0, ge=0, description="On the distance from what stage 1 made of the same noise."
+    )
+
+    @property
+    def total_steps(self) -> int:
+        return self.epochs * EPOCH_STEPS
 
     def generator_loss(self, model: GAN, batch: Dataset, step: Step) -> Tensor:
         goal: Goal = step.opponent
@@ -66,8 +84,8 @@ class SecondStage(GANRecipe):
             before = goal.first_stage.generator(noise, labels)
         drift = _drift(fake, before)
         targets = None if goal.target is None else torch.full_like(labels, goal.target)
-        logits = goal.logits(fake, fake.detach(), batch.frame)
-        gaps = shortfall(logits, torch.full_like(labels, goal.label), targets)
+        logits = logits_of(goal.victim, fake, with_clouds(batch, fake))
+        gaps = criterion_for(torch.full_like(labels, goal.label), targets).shortfall(logits)
         pressure = model.get_buffer(_PRESSURE)
         if self.aim:
             lack = self.aim - (gaps < 0).float().mean()
@@ -94,18 +112,18 @@ def second_stage(
     """
     gan = copy.deepcopy(goal.first_stage).requires_grad_()
     identity = {"seed": seed, "data": real.digest(), "first stage": weights_digest(gan)}
-    identity |= {"victim": weights_digest(goal.adapter.model), "target": goal.target}
+    identity |= {"victim": weights_digest(goal.victim.model), "target": goal.target}
     rows = np.resize(
         np.random.default_rng(seed).permutation(len(real)), EPOCH_STEPS * recipe.batch_size
     )
-    run = Run(gan, recipe, None, out.with_suffix(".checkpoint"), identity | asdict(recipe), goal)
+    run = Run(gan, recipe, None, out.with_suffix(".checkpoint"), identity | recipe.acting(), goal)
 
     def save(path: Path) -> None:
         delattr(gan, _PRESSURE)
         save_state(gan, path)
 
     gan.register_buffer(_PRESSURE, gan.noise.means.new_zeros(()))  # So that checkpoints hold it.
-    with seeded(seed), torch.enable_grad(), frozen(goal.adapter.model):
+    with seeded(seed), torch.enable_grad(), frozen(goal.victim.model):
         run.fit_or_keep(real.select(rows), None, progress, save)
     save(out)
     run.checkpoint.unlink()

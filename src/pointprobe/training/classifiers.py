@@ -1,78 +1,108 @@
 """How classifiers are trained: the losses and augmentation of the networks' own papers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Annotated, Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
+from pydantic import Field
 from torch import Tensor, nn
 
+from .. import geometry
 from ..data import Dataset
 from ..data.frames import turned
-from ..architectures.network import Network
-from .recipe import Recipe, Share, Step, labelled, logits_of, subset, uniform
+from ..models import adapt
+from .recipe import (
+    Epochs,
+    LearningRate,
+    Recipe,
+    Share,
+    SparseRecipe,
+    Step,
+    TurnedShare,
+    Weight,
+    WeightDecay,
+    labelled,
+    logits_of,
+    stacked,
+    uniform,
+    with_clouds,
+)
+
+Smoothing = Annotated[Share, Field(description="The share of a label spread over all classes.")]
+AnyHeading = Annotated[bool, Field(description="Turn by any angle, and not by quarter turns.")]
+Tilt = Annotated[Weight, Field(description="The deviation, in radians, of a turn about each axis.")]
+Shift = Annotated[Weight, Field(description="The most by which a cloud moves along each axis.")]
+Jitter = Annotated[Weight, Field(description="The deviation of the noise on each coordinate.")]
 
 
-@dataclass(frozen=True)
 class ClassifierRecipe(Recipe):
-    """Cross-entropy on clouds that are turned, stretched, tilted, shifted and jittered.
+    """Cross-entropy on clouds that are turned, stretched, tilted, shifted and jittered."""
 
-    Settings:
-        label_smoothing: The share of each label that is spread over all classes.
-        any_heading: Whether a turn about the up axis takes any angle, or only quarter turns.
-        tilt: The deviation, in radians, of a small rotation about each axis.
-        shift: The most by which a cloud is moved along each axis.
-        jitter: The deviation of the noise that is added to each coordinate.
-    """
+    label_smoothing: Smoothing = 0.0
+    turned_share: TurnedShare = 2 / 3
+    any_heading: AnyHeading = True
+    tilt: Tilt = 0.06
+    shift: Shift = 0.1
+    jitter: Jitter = 0.01
 
-    label_smoothing: Share = 0.0
-    any_heading: bool = True
-    tilt: NonNegativeFloat = 0.06
-    shift: NonNegativeFloat = 0.1
-    jitter: NonNegativeFloat = 0.01
+    def inert(self) -> dict[str, str]:
+        return {} if self.turned_share else {"any_heading": "with turned_share=0"}
 
     def loss(self, model: nn.Module, batch: Dataset, step: Step) -> Tensor:
-        points, labels = labelled(batch)
-        clean = self._augmented(points, step.size)
-        points = step.hardening.mixed(model, clean, batch) if step.hardening else clean
-        if isinstance(model, Network):
-            logits, penalty = model.compute_with_penalty(points)
-        else:
-            logits, penalty = logits_of(model, points, clean, batch), 0.0
+        batch = self._augmented(batch, step.size)
+        clean, labels = labelled(batch)
+        points = step.hardening.mixed(model, batch) if step.hardening else clean
+        logits, penalty = self._logits(model, points, batch)
         return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing) + penalty
 
-    def _augmented(self, points: Tensor, size: int) -> Tensor:
-        count = len(points)
+    def score(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
+        logits = logits_of(adapt(model), points, replace(batch, points=points))
+        return logits.argmax(dim=1).cpu() == labelled(batch)[1].cpu()
+
+    def _logits(self, model: Any, points: Tensor, batch: Dataset) -> tuple[Tensor, Tensor | float]:
+        """With the architecture's own term of the loss."""
+        return logits_of(model, points, batch), 0.0
+
+    def _augmented(self, batch: Dataset, size: int) -> Dataset:
+        points, count = stacked(batch), len(batch)
         is_turned = torch.rand(count, 1, 1).to(points) < self.turned_share
-        points = subset(torch.where(is_turned, turned(points), points), size)
-        points = points * 1.25 ** uniform(points, count, 1, 3)
-        if self.any_heading:
+        points = torch.where(is_turned, turned(points), points)
+        chosen = torch.randperm(points.shape[1])[:size]
+        points = points[:, chosen] * 1.25 ** uniform(points, count, 1, 3)
+        if self.any_heading and self.turned_share:
             heading = uniform(points, count, 1) * is_turned[:, 0] * math.pi / 4
-            points = points @ _rotations(F.pad(heading, (2, 0)))
+            points = points @ geometry.rotations(F.pad(heading, (2, 0)))
         if self.tilt:
-            points = points @ _rotations(self.tilt * torch.randn(count, 3).clamp(-3, 3).to(points))
+            points = points @ geometry.rotations(self.tilt * torch.randn(count, 3).clamp(-3, 3)).to(
+                points
+            )
         points = points + self.shift * uniform(points, count, 1, 3)
         if self.jitter:
             points = points + self.jitter * torch.randn(points.shape).clamp(-5, 5).to(points)
-        return points
+        features: Any = batch.features
+        return with_clouds(batch, points, None if features is None else features[:, chosen])
 
 
-@dataclass(frozen=True)
+class NetworkRecipe(SparseRecipe, ClassifierRecipe):
+    """For the built-in classifiers."""
+
+    def _logits(self, model: Any, points: Tensor, batch: Dataset) -> tuple[Tensor, Tensor | float]:
+        return model.compute_with_penalty(points)
+
+
 class OwnModelRecipe(ClassifierRecipe):
-    """Cautious fine-tuning, which assumes nothing about the layers."""
+    """Cautious fine-tuning, which assumes nothing about the layers or the heading."""
 
-    unused = ("output_share", "sparse_until")
-
-    def points(self, available: int, progress: float) -> int:
-        return available
+    epochs: Epochs = 10
+    learning_rate: LearningRate = 5e-4
+    weight_decay: WeightDecay = 1e-4
+    turned_share: TurnedShare = 0
+    tilt: Tilt = 0
+    shift: Shift = 0.05
+    jitter: Jitter = 0
 
     def optimisers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
         trainable = [weight for weight in model.parameters() if weight.requires_grad]
         return [torch.optim.AdamW(trainable, weight_decay=self.weight_decay)]
-
-
-def _rotations(vectors: Tensor) -> Tensor:
-    """Matrices [B, 3, 3] that rotate about each of ``vectors`` [B, 3], by its length."""
-    axes = torch.eye(3).to(vectors).expand(len(vectors), 3, 3)
-    return torch.linalg.matrix_exp(torch.linalg.cross(vectors[:, None], axes))

@@ -1,9 +1,8 @@
 """`train`: from a name or the user's model, and data, to a weight file."""
 
 import copy
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,20 +10,20 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..architectures.card import Card
+from ..architectures.gan import GAN, gan_in
+from ..architectures.network import DESIGN_POINTS, Network
 from ..attacks import Attack, Budget
 from ..data import Dataset, modelnet
 from ..errors import InputError, check_whole, look_up
-from ..files import check_unused, check_writable
-from ..models import adapt, load_model
-from ..models.adapter import Model
-from ..models.modes import frozen, switch_mode
-from ..randomness import seeded
+from ..files import check_unused, check_writable, exclusive
+from ..models import Classifier, adapt, load_model
 from ..models.classes import in_numbering_of
 from ..models.devices import check_device, move
-from ..architectures.gan import GAN, gan_in
-from ..architectures.network import DESIGN_POINTS, Network
+from ..models.interface import Model
+from ..models.modes import frozen, switch_mode
+from ..models.probing import as_classifier
 from ..models.weights import (
-    Card,
     build,
     halved,
     load_weights,
@@ -32,9 +31,9 @@ from ..models.weights import (
     save_weights,
     weights_digest,
 )
+from ..randomness import seeded
 from .hardening import Hardening, hardening
-from .loop import Progress, Run, measure
-from .opponent import Opponent
+from .loop import Progress, Run, as_begun, measure
 from .recipe import Recipe
 from .recipes import OWN_MODEL, RECIPES
 from .splits import stacked_split, with_trained_classes
@@ -62,16 +61,33 @@ def train(
     data_options: str = "",
     progress: Progress = lambda *_: None,
 ) -> nn.Module:
-    """Train a network on ``data``, write it to ``out``, and return it as saved.
-
-    ``architecture`` is a name, or your own classifier or ``GAN``, of which a copy is trained and
-    its state dict written. ``start`` is a bundled name or a weight file for a name to go on from.
-    ``adversarial`` is "online" or "fixed", with any ``attack``, ``budget`` and ``examples``.
-    ``victim`` is what a learned attack must fool, and ``settings`` change the recipe.
+    """Train or harden a network, write it to ``out``, and return it as saved.
 
     The same call resumes an interrupted run, and ends with the weights of an uninterrupted one.
-    The last epoch's weights are kept: ``validation`` and ``test`` are only measured.
-    ``data_options`` says, for the card's command, how the data was read.
+
+    Args:
+        architecture: A name of ``pointprobe list``; or your own classifier or ``GAN``, of which a
+            copy is trained and its state dict written.
+        data: Training clouds [n, N, 3]. If they come from a source without splits, the file records
+            them, and ``evaluate`` leaves them out.
+        out: A new ``.safetensors`` file.
+        validation, test: Clouds that are only measured. The last epoch's weights are kept.
+        epochs: By default, the recipe's.
+        start: A bundled name or a weight file, for a named architecture to go on from.
+        adversarial: "online" attacks half of every batch (Madry et al. 2018). "fixed" attacks
+            ``examples`` clouds once (Hamdi et al. 2020). Both take an ``attack`` and a ``budget``.
+        victim: What a learned attack must fool.
+        settings: Changes to the recipe; ``pointprobe list NAME`` explains them.
+        seed: The same seed gives the same weights.
+        device: "cpu", "cuda" or "auto".
+        data_options: How the data was read, for the command on the weights' card.
+        progress: Called with the steps done, the steps in all, and a line after each epoch.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> data = pp.load_data("shapes", "train", limit=8, points=64)
+        >>> pp.train("pointnet", data, "mine.safetensors", epochs=1).card.points
+        64
     """
     out, adversary = Path(out), hardening(adversarial, attack, budget, examples)
     recipe = plan(architecture, out, epochs, start, adversary, victim is not None, settings)
@@ -86,39 +102,60 @@ def train(
     options = (
         f"--data {data.name}{data_options} --epochs {recipe.epochs} --seed {seed} --out {out.name}"
         + (adversary.options() if adversary else "")
-        + "".join(f" --set {name}={value}" for name, value in (settings or {}).items())
+        + _as_options(settings or {})
     )
-    identity: dict[str, Any] = {"seed": seed, "data": data.digest()} | asdict(recipe)
-    with ExitStack() as stack, seeded(seed), torch.enable_grad():
+    checkpoint = out.with_suffix(".checkpoint")
+    recipe, kept_settings = as_begun(recipe, checkpoint)
+    identity: dict[str, Any] = {"seed": seed, "data": data.digest()} | recipe.acting()
+    with _sole_writer(out), ExitStack() as stack, seeded(seed), torch.enable_grad():
         opponent, card = None, None
         if victim is not None:
-            adapter = _victim(victim, len(data.points[0]), device)
-            stack.enter_context(frozen(adapter.model))
-            splits = {name: in_numbering_of(adapter, split) for name, split in splits.items()}
-            opponent = Opponent(adapter, splits["train"].class_names)
-            identity["victim"] = weights_digest(adapter.model)
+            opponent = _victim(victim, len(data.points[0]), device)
+            stack.enter_context(frozen(opponent.model))
+            splits = {name: in_numbering_of(opponent, split) for name, split in splits.items()}
+            identity["victim"] = weights_digest(opponent.model)
             options += f" --victim {Path(victim).name if isinstance(victim, str | Path) else 'OWN'}"
         if isinstance(architecture, str):
             card = _card(architecture, data, splits["train"], options)
             model, card = _built_in(card, recipe, start)
             identity["command"] = card.command
+            card = card.model_copy(update={"command": card.command + _as_options(kept_settings)})
         else:
             model, splits = _own(architecture, splits)
             identity["command"] = f"{weights_digest(model)} {options}"
-        checkpoint = out.with_suffix(".checkpoint")
+        trained_on = model.trained_on | set(data.fingerprints)
         run = Run(move(model, device), recipe, adversary, checkpoint, identity, opponent)
-        run.fit_or_keep(
-            splits.pop("train"), splits.get("validation"), progress, partial(_save, model, card)
-        )
+        save = partial(_save, model, card, trained_on)
+        run.fit_or_keep(splits.pop("train"), splits.get("validation"), progress, save)
 
-    if card:
-        assert isinstance(model, Network)
-        model.load_state_dict(halved(model))
-        card = card.model_copy(update={"metrics": _metrics(model, recipe, splits)})
-    _save(model, card, out)
-    checkpoint.unlink()
+        if card:
+            model.load_state_dict(halved(model))
+            card = card.model_copy(update={"metrics": _metrics(model, recipe, splits)})
+        _save(model, card, trained_on, out)
+        checkpoint.unlink()
     switch_mode(model, False)
-    return load_weights(out, card) if card else model
+    if card:
+        return load_weights(out, card)
+    return (
+        model.changed(trained_on=trained_on, doubts=()) if isinstance(model, Classifier) else model
+    )
+
+
+@contextmanager
+def _sole_writer(out: Path) -> Iterator[None]:
+    lock, is_ours = out.with_suffix(".lock"), False
+    try:
+        with exclusive(lock, out):
+            is_ours = True
+            check_unused(out)
+            yield
+    finally:
+        if is_ours:
+            lock.unlink(missing_ok=True)
+
+
+def _as_options(settings: Mapping[str, Any]) -> str:
+    return "".join(f" --set {name}={value}" for name, value in settings.items())
 
 
 def plan(
@@ -146,22 +183,25 @@ def plan(
     if start is not None:
         recipe = recipe.continued()
         if adversary:
-            recipe = replace(recipe, epochs=_HARDENING_EPOCHS[adversary.form])
-    if adversary and adversary.form == "fixed":  # A part of an example is no example.
-        recipe = replace(recipe, sparse_until=(0, 0))
-    recipe = recipe if epochs is None else replace(recipe, epochs=epochs)
+            recipe = recipe.changed(epochs=_HARDENING_EPOCHS[adversary.form])
+    if adversary and adversary.form == "fixed" and not is_own:
+        recipe = recipe.changed(sparse_until=(0, 0))  # A part of an example is no example.
+    if epochs is not None:
+        check_whole("epochs", epochs, 1)
+        if "epochs" in (settings or {}):
+            raise InputError("the number of epochs is given twice")
+        recipe = recipe.changed(epochs=epochs)
     if out.suffix != ".safetensors":
         raise InputError(f"the name of a weight file ends in .safetensors, unlike {out}")
     check_unused(out)
-    check_whole("epochs", recipe.epochs, 1)
     check_writable(out.parent)
-    return recipe.changed(settings or {})
+    return recipe.changed(**settings or {})
 
 
-def _victim(victim: Model | str | Path, points: int, device: str) -> Any:
+def _victim(victim: Model | str | Path, points: int, device: str) -> Classifier:
     if isinstance(victim, str | Path):
-        return move(adapt(load_model(victim, probe_points=points)), device)
-    return adapt(victim, probe_points=points)
+        return move(as_classifier(load_model(victim, probe_points=points), points), device)
+    return as_classifier(victim, points)
 
 
 def _card(architecture: str, given: Dataset, data: Dataset, options: str) -> Card:
@@ -173,7 +213,7 @@ def _card(architecture: str, given: Dataset, data: Dataset, options: str) -> Car
         class_names=data.class_names or tuple(map(str, range(count))),
         points=min(len(data.points[0]), DESIGN_POINTS),
         command=f"pointprobe train {architecture} {options}",
-        data=f"{data.name}: {len(data)} {'synthetic ' * data.synthetic}training clouds",
+        data=f"{data.name}: {len(data)} {'synthetic ' if data.synthetic else ''}training clouds",
         data_licence=modelnet.LICENCE if is_modelnet else "not recorded",
     )
 
@@ -192,6 +232,7 @@ def _built_in(card: Card, recipe: Recipe, start: Path | str | None) -> tuple[Any
     ):
         raise InputError(f"{start} is not a {card.architecture} network for these classes")
     network.load_state_dict(earlier.state_dict())
+    network.trained_on = getattr(earlier, "trained_on", frozenset())
     command = f"{theirs.command} && {card.command} --start {Path(start).name}"
     return network, card.model_copy(update={"command": command})
 
@@ -212,16 +253,16 @@ def _own(model: nn.Module, splits: dict[str, Dataset]) -> tuple[Any, dict[str, D
     return own, splits
 
 
-def _save(model: Any, card: Card | None, path: Path) -> None:
+def _save(model: Any, card: Card | None, trained_on: Collection[str], path: Path) -> None:
     if card:
-        save_weights(model, card, path)
+        save_weights(model, card, path, trained_on)
     else:
-        save_state(getattr(model, "model", model), path)
+        save_state(getattr(model, "model", model), path, trained_on)
 
 
 def _metrics(network: Network, recipe: Recipe, splits: dict[str, Dataset]) -> dict[str, float]:
     metrics = {}
-    frames = {"": False} | ({", turned": True} if recipe.turned_share else {})
+    frames = {"": False} | ({", turned": True} if getattr(recipe, "turned_share", 0) else {})
     for split, held_out in splits.items():
         for frame, turn in frames.items():
             name, value = measure(network, recipe, held_out, turn=turn)

@@ -1,23 +1,35 @@
 """Generators that learn the shapes: AdvGCGAN's first stage, r-GAN and l-GAN."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from .. import geometry
-from ..data import Dataset
-from ..models import load_model
-from ..models.modes import frozen
 from ..architectures.critics import Critic
 from ..architectures.gan import GAN
 from ..architectures.priors import LatentGAN
+from ..data import Dataset
+from ..models import load_model
+from ..models.modes import frozen
 from .optimiser import adam, optimisers
-from .recipe import PLAIN, BatchSize, Diverged, Recipe, Share, Step, Turn, labelled, stacked, subset
+from .recipe import (
+    BatchSize,
+    CriticRate,
+    CriticSteps,
+    Diverged,
+    LearningRate,
+    Recipe,
+    Share,
+    Step,
+    Turn,
+    labelled,
+    stacked,
+    subset,
+)
 from .shape_losses import mismatch, outlier_and_uniformity
 
 # The price of a nat of information in a warm-up code, in units of `mismatch`.
@@ -43,78 +55,36 @@ def gradient_penalty(critic: Critic, real: Tensor, fake: Tensor) -> Tensor:
     return (torch.linalg.vector_norm(gradient.flatten(1), dim=1) - 1).square().mean()
 
 
-@dataclass(frozen=True)
 class GANRecipe(Recipe):
-    """WGAN-GP with an auxiliary classifier.
-
-    In the first ``warm_up`` of the epochs, the pair is trained as a variational auto-encoder
-    instead, which finds the shapes in a small part of the time.
-    """
+    """WGAN-GP with an auxiliary classifier."""
 
     metric = "mmd-chamfer"
     drops_unseen_classes = True
-    unused: ClassVar[tuple[str, ...]] = PLAIN
 
-    learning_rate: PositiveFloat = 1e-5
-    critic_rate: PositiveFloat = 4e-4
-    critic_steps: PositiveInt = 2
-    turned_share: Share = 0
-    warm_up: Share = 0.92
-    warm_up_rate: PositiveFloat = 3e-3
-    penalty_weight: NonNegativeFloat = 10.0
-    auxiliary_weight: NonNegativeFloat = 0.1
-    outlier_weight: NonNegativeFloat = 1.0
-    uniformity_weight: NonNegativeFloat = 1.0
-
-    def continued(self) -> Recipe:
-        return replace(self, warm_up=0)
-
-    def points(self, available: int, progress: float) -> int:
-        return available
+    learning_rate: LearningRate = 1e-5
+    critic_rate: CriticRate = 4e-4
+    critic_steps: CriticSteps = 2
+    penalty_weight: float = Field(default=10.0, ge=0, description="On WGAN-GP's gradient penalty.")
+    auxiliary_weight: float = Field(
+        default=0.1, ge=0, description="On the auxiliary classifier's cross-entropy."
+    )
+    outlier_weight: float = Field(
+        default=1.0, ge=0, description="On the squared distance to each point's 20th neighbour."
+    )
+    uniformity_weight: float = Field(default=1.0, ge=0, description="On uneven spacing.")
 
     def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
         share = self.critic_rate / self.learning_rate
-        pair = [adam(model.generator), adam(model.critic, model.auxiliary, share=share)]
-        return pair + (optimisers(model, 0.02, None) if self.warm_up else [])
-
-    @property
-    def _warm_share(self) -> float:
-        """In whole epochs."""
-        return round(self.warm_up * self.epochs) / self.epochs
-
-    def rate(self, progress: float) -> float:
-        share = self._warm_share
-        if progress < share:
-            return self.warm_up_rate / self.learning_rate * super().rate(progress / share)
-        return super().rate((progress - share) / (1 - share))
+        return [adam(model.generator), adam(model.critic, model.auxiliary, share=share)]
 
     def turns(self, model: Any, batch: Dataset, step: Step) -> Iterator[Turn]:
         real, labels = labelled(batch)
-        if step.progress < self._warm_share:
-            yield Turn(self._variational_loss(model, real, labels), slice(2, None))
-            return
         for _ in range(self.critic_steps):
             with torch.no_grad():
                 fake = model.draw(labels)
             yield Turn(self._critic_loss(model, real, fake, labels), slice(1, 2))
         with frozen(model.critic), frozen(model.auxiliary):
             yield Turn(self.generator_loss(model, batch, step), slice(1))
-
-    def _variational_loss(self, model: Any, real: Tensor, labels: Tensor) -> Tensor:
-        features = model.critic.features(subset(real, real.shape[1] // 2))
-        mean, log_variance = model.encode(features)
-        made = model.generator(mean + (log_variance / 2).exp() * torch.randn_like(mean), labels)
-        nats = (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=1) / 2
-        naming = F.cross_entropy(model.classify(features), labels, label_smoothing=0.05)
-        return (mismatch(made, real) + _CODE_COST * nats).mean() + 0.02 * naming
-
-    @torch.no_grad()
-    def after_epoch(self, model: Any, data: Dataset, step: Step) -> None:
-        if step.progress < self._warm_share:
-            real, labels = labelled(data)
-            device, parts = model.noise.means.device, subset(real, real.shape[1] // 2).split(64)
-            codes = [model.encode(model.critic.features(part.to(device)))[0] for part in parts]
-            model.noise.fit(torch.cat(codes), labels.to(device))
 
     def _critic_loss(self, model: GAN, real: Tensor, fake: Tensor, labels: Tensor) -> Tensor:
         real, fake = _equally_dense(real, fake)
@@ -159,26 +129,69 @@ class GANRecipe(Recipe):
         return least
 
 
-@dataclass(frozen=True)
+class FirstStage(GANRecipe):
+    """Begins as a variational auto-encoder, which finds the shapes in a small part of the time."""
+
+    warm_up: Share = Field(default=0.92, description="The share of the epochs that it so spends.")
+    warm_up_rate: float = Field(default=3e-3, gt=0, description="The learning rate of those.")
+
+    def inert(self) -> dict[str, str]:
+        return {} if self.warm_up else {"warm_up_rate": "with warm_up=0"}
+
+    def continued(self) -> Recipe:
+        return self.changed(warm_up=0)
+
+    def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
+        return super().optimisers(model) + (optimisers(model, 0.02, None) if self.warm_up else [])
+
+    @property
+    def _warm_share(self) -> float:
+        """In whole epochs."""
+        return round(self.warm_up * self.epochs) / self.epochs
+
+    def rate(self, progress: float) -> float:
+        share = self._warm_share
+        if progress < share:
+            return self.warm_up_rate / self.learning_rate * super().rate(progress / share)
+        return super().rate((progress - share) / (1 - share))
+
+    def turns(self, model: Any, batch: Dataset, step: Step) -> Iterator[Turn]:
+        if step.progress < self._warm_share:
+            yield Turn(self._variational_loss(model, *labelled(batch)), slice(2, None))
+        else:
+            yield from super().turns(model, batch, step)
+
+    def _variational_loss(self, model: Any, real: Tensor, labels: Tensor) -> Tensor:
+        features = model.critic.features(subset(real, real.shape[1] // 2))
+        mean, log_variance = model.encode(features)
+        made = model.generator(mean + (log_variance / 2).exp() * torch.randn_like(mean), labels)
+        nats = (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=1) / 2
+        naming = F.cross_entropy(model.classify(features), labels, label_smoothing=0.05)
+        return (mismatch(made, real) + _CODE_COST * nats).mean() + 0.02 * naming
+
+    @torch.no_grad()
+    def after_epoch(self, model: Any, data: Dataset, step: Step) -> None:
+        if step.progress < self._warm_share:
+            real, labels = labelled(data)
+            device, parts = model.noise.means.device, subset(real, real.shape[1] // 2).split(64)
+            codes = [model.encode(model.critic.features(part.to(device)))[0] for part in parts]
+            model.noise.fit(torch.cat(codes), labels.to(device))
+
+
 class PriorRecipe(Recipe):
     """Plain WGAN-GP, for r-GAN and l-GAN."""
 
     needs_labels = False
     metric = "critic score"
-    unused = PLAIN
 
-    learning_rate: PositiveFloat = 1e-4
+    learning_rate: LearningRate = 1e-4
     batch_size: BatchSize = 50
-    critic_steps: PositiveInt = 5
-    turned_share: Share = 0
-    penalty_weight: NonNegativeFloat = 10.0
+    critic_steps: CriticSteps = 5
+    penalty_weight: float = Field(default=10.0, ge=0, description="On WGAN-GP's gradient penalty.")
 
     def prepare(self, model: Any) -> None:
         if isinstance(model, LatentGAN):
             model.autoencoder.load_state_dict(load_model("autoencoder").state_dict())
-
-    def points(self, available: int, progress: float) -> int:
-        return available
 
     def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
         return [adam(part, betas=(0.5, 0.999)) for part in (model.generator, model.critic)]

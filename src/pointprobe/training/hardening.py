@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..attacks import PGD, Adv3D, Attack, Budget, Linf, Task
+from ..attacks import PGD, Adv3D, Attack, Budget, Linf, Task, Untargeted
 from ..attacks.core.budgets import Ball, parse_budget
 from ..attacks.core.judge import enforced
 from ..attacks.registry import parse_attack
 from ..data import Dataset
-from ..data.frames import Frame
 from ..errors import InputError, check_whole, look_up
-from ..architectures.network import Network
-from ..models.victim import borrowed
+from ..models import adapt
+from ..models.modes import frozen
 
 # The default attack and budget of each form.
 FORMS: dict[str, tuple[Attack, Budget]] = {
@@ -39,36 +38,31 @@ class Hardening:
     def options(self) -> str:
         """As the command line says it."""
         text = f" --adversarial {self.form} --attack {self.attack.label} --budget {self.budget}"
-        return text + f" --examples {self.examples}" * (self.form == "fixed")
+        return f"{text} --examples {self.examples}" if self.form == "fixed" else text
 
     def fixed_examples(self, model: nn.Module, data: Dataset, seed: int) -> dict[str, Tensor]:
         """The attacked clouds, and the ``positions`` of those that they derive from."""
         order = torch.randperm(len(data), generator=torch.Generator().manual_seed(seed))
         positions = order[: self.examples]
-        chosen = data.select(positions.numpy())
-        assert isinstance(chosen.points, Tensor) and chosen.labels is not None
-        points = self._attacked(model, chosen.points, chosen.labels, chosen.frame, seed)
+        points = self._attacked(model, data.select(positions.numpy()), seed)
         return {"positions": positions, "points": points}
 
-    def mixed(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
-        """``points``, which are the batch's after augmentation, with the online form's attacks."""
-        if self.form != "online":
+    def mixed(self, model: nn.Module, batch: Dataset) -> Tensor:
+        """The clouds of ``batch``, of which the online form attacks half."""
+        points: Any = batch.points
+        if self.form != "online" or len(batch) < 2:
             return points
-        assert batch.labels is not None
-        half, seed = len(points) // 2, int(torch.randint(2**31, ()))
-        attacked = self._attacked(model, points[:half], batch.labels[:half], batch.frame, seed)
-        return torch.cat([attacked, points[half:]])
+        half, seed = len(batch) // 2, int(torch.randint(2**31, ()))
+        return torch.cat([self._attacked(model, batch.select(slice(half)), seed), points[half:]])
 
-    def _attacked(
-        self, model: nn.Module, points: Tensor, labels: Tensor, frame: Frame | None, seed: int
-    ) -> Tensor:
-        with borrowed(model, points, frame and frame[np.arange(len(points))]) as victim:
-            if isinstance(model, Network):
-                model.training = True  # On it alone: neighbourhoods shrink with sparse clouds.
-            given = (x.to(victim.device) for x in (points, labels, torch.arange(len(points))))
-            moved, labels, rows = given
-            task = Task(moved, labels, None, rows, victim, seed, lambda _: None)
-            attacked = enforced(points, self.attack.propose(task, self.budget), self.budget)
+    def _attacked(self, model: nn.Module, data: Dataset, seed: int) -> Tensor:
+        assert data.labels is not None
+        classifier = adapt(model)
+        with frozen(classifier.model):
+            if hasattr(model, "scaled"):  # Its neighbourhoods shrink with sparse clouds.
+                model.training = True
+            task = Task.of(classifier, data, Untargeted(data.labels), range(len(data)), seed)
+            attacked = enforced(data.points, self.attack.propose(task, self.budget), self.budget)
         assert isinstance(attacked, Tensor)
         return attacked
 

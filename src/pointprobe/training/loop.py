@@ -24,6 +24,9 @@ from .recipe import Diverged, Recipe, Step, stacked
 Progress = Callable[[int, int, str | None], None]
 # How many grids of samples a generator's training saves.
 _PICTURES = 10
+_FORMAT_VERSION = 2
+# How classifiers were trained before checkpoints recorded it, in format 1.
+_UNRECORDED = {"label_smoothing": 0.2, "any_heading": False, "tilt": 0, "shift": 0.05, "jitter": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,15 +128,16 @@ class Run:
     def _save(self, parts: list[Any], progress: dict[str, Any]) -> None:
         states = [part.state_dict() for part in parts]
         with atomic(self.checkpoint) as scratch:
-            record = {"format_version": 1, "settings": self.settings, "states": states}
+            record = {
+                "format_version": _FORMAT_VERSION,
+                "settings": self.settings,
+                "states": states,
+            }
             torch.save(progress | record, scratch)
 
     def _resume(self, parts: list[Any]) -> dict[str, Any]:
-        try:
-            saved = torch.load(self.checkpoint, "cpu", weights_only=True)
-            theirs = saved["settings"]
-        except Exception as error:  # A damaged archive raises anything from EOFError to KeyError.
-            raise InputError(f"{self.checkpoint} is not a readable training checkpoint") from error
+        saved = _read(self.checkpoint)
+        theirs = saved["settings"]
         if differing := [key for key, value in self.settings.items() if theirs.get(key) != value]:
             raise InputError(
                 f"{self.checkpoint} belongs to a run with different {' and '.join(differing)}; "
@@ -142,6 +146,30 @@ class Run:
         for part, state in zip(parts, saved.pop("states"), strict=True):
             part.load_state_dict(state)
         return saved
+
+
+def _read(checkpoint: Path) -> dict[str, Any]:
+    """In the current format."""
+    try:
+        saved = torch.load(checkpoint, "cpu", weights_only=True)
+        version, command = saved["format_version"], saved["settings"].get("command", "")
+    except Exception as error:  # A damaged archive raises anything from EOFError to KeyError.
+        raise InputError(f"{checkpoint} is not a readable training checkpoint") from error
+    if version > _FORMAT_VERSION:
+        raise InputError(f"the format of {checkpoint} needs a newer pointprobe")
+    if version == 1:
+        is_built_in = command.startswith("pointprobe")
+        saved["kept"] = _UNRECORDED if is_built_in else {}
+        own = {"label_smoothing": 0, "any_heading": True}
+        saved["settings"] |= _UNRECORDED if is_built_in else _UNRECORDED | own
+    return saved
+
+
+def as_begun(recipe: Recipe, checkpoint: Path) -> tuple[Recipe, dict[str, Any]]:
+    """A run that an earlier release began keeps that release's defaults. Also returns those."""
+    kept = _read(checkpoint).get("kept", {}) if checkpoint.exists() else {}
+    kept = {name: value for name, value in kept.items() if name in recipe.acting()}
+    return recipe.changed(**kept), kept
 
 
 def _device(model: nn.Module) -> torch.device:

@@ -1,27 +1,32 @@
 """What a recipe is: a loss, an augmentation and a schedule."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import torch
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
+from ..architectures.network import DESIGN_POINTS
 from ..data import Dataset
 from ..data.frames import turned
 from ..errors import InputError
-from ..models import adapt
-from ..architectures.network import DESIGN_POINTS
-from ..models.victim import Victim
-from ..settings import changed_dataclass
+from ..models import Classifier
+from ..settings import Settings
 from .hardening import Hardening
 from .optimiser import optimisers
 
 Share = Annotated[float, Field(ge=0, le=1)]
-BatchSize = Annotated[int, Field(ge=1, le=4096)]
-# What a recipe has no use for if it runs plain Adam on whole clouds as they are.
-PLAIN = ("weight_decay", "output_share", "turned_share", "sparse_until")
+Weight = Annotated[float, Field(ge=0)]
+Epochs = Annotated[int, Field(ge=1, description="How often every cloud is seen.")]
+LearningRate = Annotated[float, Field(gt=0, description="The rate at its peak.")]
+BatchSize = Annotated[int, Field(ge=1, le=4096, description="The clouds of one step.")]
+WeightDecay = Annotated[Weight, Field(description="How fast the weight matrices shrink.")]
+# Turning only some clouds makes the weights serve both frames in which ModelNet40 comes.
+TurnedShare = Annotated[Share, Field(description="The share of clouds turned about the up axis.")]
+CriticRate = Annotated[float, Field(gt=0, description="The critic's learning rate.")]
+CriticSteps = Annotated[int, Field(ge=1, description="For each step of the generator.")]
 
 
 class Diverged(InputError):
@@ -33,7 +38,7 @@ class Step(NamedTuple):
     progress: float  # The share of training that is done.
     size: int  # How many points of each cloud the model sees.
     hardening: Hardening | None
-    opponent: Any  # An `Opponent`, where the recipe needs a victim.
+    opponent: Any  # The victim, where the recipe needs one.
 
 
 class Turn(NamedTuple):
@@ -43,35 +48,20 @@ class Turn(NamedTuple):
     steppers: slice = slice(None)
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(Settings):
     needs_labels: ClassVar[bool] = True
     metric: ClassVar[str] = "accuracy"
     # Whether the network knows only the classes of which it saw clouds.
     drops_unseen_classes: ClassVar[bool] = False
     needs_victim: ClassVar[bool] = False
-    # Inherited settings that mean nothing to this recipe.
-    unused: ClassVar[tuple[str, ...]] = ()
-    __pydantic_config__ = ConfigDict(allow_inf_nan=False)
 
-    epochs: PositiveInt
-    learning_rate: PositiveFloat = 3e-3
-    weight_decay: NonNegativeFloat = 0.1
-    output_share: float | None = None
+    epochs: Epochs
+    learning_rate: LearningRate = 3e-3
     batch_size: BatchSize = 32
-    # Turning only some clouds makes the weights serve both frames in which ModelNet40 comes.
-    turned_share: Share = 2 / 3
-    # Sparse clouds are cheap: up to these shares of training, a quarter and half of the points.
-    sparse_until: tuple[Share, Share] = (0.5, 0.85)
-
-    def changed(self, settings: Mapping[str, Any]) -> "Recipe":
-        """A copy with other values, which are checked."""
-        return changed_dataclass(self, settings, "training", self.unused)
 
     def continued(self) -> "Recipe":
-        """For weights that are trained already: half the rate, and no sparsest stage."""
-        denser = (0, self.sparse_until[1] - 0.1)
-        return replace(self, learning_rate=self.learning_rate / 2, sparse_until=denser)
+        """For weights that are trained already."""
+        return self.changed(learning_rate=self.learning_rate / 2)
 
     def prepare(self, model: nn.Module) -> None:
         """Give a new network whatever trained parts it starts from."""
@@ -85,12 +75,10 @@ class Recipe:
 
     def points(self, available: int, progress: float) -> int:
         """How many points of each cloud to use at this stage."""
-        quarter, half = self.sparse_until
-        share = 0.25 if progress < quarter else 0.5 if progress < half else 1.0
-        return max(round(min(available, DESIGN_POINTS) * share), 32)
+        return available
 
     def optimisers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
-        return optimisers(model, self.weight_decay, self.output_share)
+        raise NotImplementedError
 
     def rate(self, progress: float) -> float:
         """A short linear rise, then a linear fall to zero."""
@@ -104,7 +92,33 @@ class Recipe:
 
     def score(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
         """The metric for each of ``points``, which are the batch's in some frame."""
-        return logits_of(model, points, points, batch).argmax(dim=1).cpu() == labelled(batch)[1]
+        raise NotImplementedError
+
+
+class SparseRecipe(Recipe):
+    """Muon and AdamW, on clouds that are sparse, and so cheap, for much of the time."""
+
+    weight_decay: WeightDecay = 0.1
+    output_share: float | None = Field(
+        default=None,
+        description="If given, Muon takes the output layer, at this share of the rate.",
+    )
+    sparse_until: tuple[Share, Share] = Field(
+        default=(0.5, 0.85),
+        description="Up to these shares of training, use a quarter and then half of the points.",
+    )
+
+    def continued(self) -> Recipe:
+        """With no sparsest stage."""
+        return super().continued().changed(sparse_until=(0, self.sparse_until[1] - 0.1))
+
+    def points(self, available: int, progress: float) -> int:
+        quarter, half = self.sparse_until
+        share = 0.25 if progress < quarter else 0.5 if progress < half else 1.0
+        return max(round(min(available, DESIGN_POINTS) * share), 32)
+
+    def optimisers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
+        return optimisers(model, self.weight_decay, self.output_share)
 
 
 def stacked(batch: Dataset) -> Tensor:
@@ -117,8 +131,16 @@ def labelled(batch: Dataset) -> tuple[Tensor, Tensor]:
     return stacked(batch), batch.labels.to(batch.points[0].device)
 
 
-def logits_of(model: nn.Module, points: Tensor, clean: Tensor, batch: Dataset) -> Tensor:
-    return Victim(adapt(model), clean, batch.frame).logits(points, torch.arange(len(points)))
+def logits_of(classifier: Classifier, points: Tensor, batch: Dataset) -> Tensor:
+    """For ``points``, placed as the model would want the clouds of ``batch`` to be."""
+    seed = int(torch.randint(2**31, ())) if classifier.defense else 0
+    logits = classifier.attack_logits(points.to(classifier.device), classifier.origin(batch), seed)
+    return logits.to(points.device)
+
+
+def with_clouds(batch: Dataset, points: Tensor, features: Tensor | None = None) -> Dataset:
+    """The batch's labels and frames, for other clouds."""
+    return replace(batch, points=points.detach(), features=features, fingerprints=())
 
 
 def uniform(like: Tensor, *shape: int) -> Tensor:

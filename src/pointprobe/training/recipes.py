@@ -1,32 +1,42 @@
 """How each architecture is trained: its loss, augmentation and schedule."""
 
-from dataclasses import dataclass, replace
-
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from .. import geometry
-from ..data import Dataset
 from ..architectures.network import DESIGN_POINTS
+from ..data import Dataset
 from .attackers import LearnedAERecipe, LGGANRecipe
-from .classifiers import ClassifierRecipe, OwnModelRecipe
-from .gan import GANRecipe, PriorRecipe
-from .recipe import Recipe, Step, some_turned, stacked, subset, uniform
+from .classifiers import NetworkRecipe, OwnModelRecipe
+from .gan import FirstStage, PriorRecipe
+from .recipe import (
+    Recipe,
+    SparseRecipe,
+    Step,
+    TurnedShare,
+    some_turned,
+    stacked,
+    subset,
+    uniform,
+)
 
 # Upsampled points closer together than this repel each other.
 _CROWDED = 0.03
 
 
-@dataclass(frozen=True)
-class ReconstructionRecipe(Recipe):
+class ReconstructionRecipe(SparseRecipe):
     needs_labels = False
     metric = "chamfer"
 
-    reshapes: bool = False
+    turned_share: TurnedShare = 0.4
+    reshapes: bool = Field(
+        default=False, description="Vary the clouds' proportions, and mirror them."
+    )
 
     def continued(self) -> Recipe:
         """The first cycle fits the shapes as they are and overfits them; later ones vary them."""
-        return replace(self, reshapes=True, learning_rate=3e-3, weight_decay=0.05)
+        return self.changed(reshapes=True, learning_rate=3e-3, weight_decay=0.05)
 
     def loss(self, model: nn.Module, batch: Dataset, step: Step) -> Tensor:
         points = _reshaped(stacked(batch)) if self.reshapes else stacked(batch)
@@ -37,12 +47,13 @@ class ReconstructionRecipe(Recipe):
         return geometry.chamfer(model(points), points)
 
 
-@dataclass(frozen=True)
-class UpsamplingRecipe(Recipe):
+class UpsamplingRecipe(SparseRecipe):
     """From half of a patch's points, slightly shaken, to all of them."""
 
     needs_labels = False
     metric = "chamfer"
+
+    turned_share: TurnedShare = 2 / 3
 
     def loss(self, model: nn.Module, batch: Dataset, step: Step) -> Tensor:
         points = subset(some_turned(stacked(batch), self.turned_share), DESIGN_POINTS)
@@ -80,18 +91,17 @@ def _reshaped(points: Tensor) -> Tensor:
 
 
 RECIPES = {
-    "pointnet": ClassifierRecipe(epochs=50, tilt=0, shift=0.05),
-    "pointnet2-ssg": ClassifierRecipe(epochs=24, sparse_until=(0.5, 0.9)),
-    "pointnet2-msg": ClassifierRecipe(epochs=17, sparse_until=(0.55, 0.92)),
-    "dgcnn": ClassifierRecipe(epochs=40, label_smoothing=0.2),
-    "ldgcnn": ClassifierRecipe(epochs=40, label_smoothing=0.2),
+    "pointnet": NetworkRecipe(epochs=50, tilt=0, shift=0.05),
+    "pointnet2-ssg": NetworkRecipe(epochs=24, sparse_until=(0.5, 0.9)),
+    "pointnet2-msg": NetworkRecipe(epochs=17, sparse_until=(0.55, 0.92)),
+    "dgcnn": NetworkRecipe(epochs=40, label_smoothing=0.2),
+    "ldgcnn": NetworkRecipe(epochs=40, label_smoothing=0.2),
     "autoencoder": ReconstructionRecipe(
         epochs=160,
         learning_rate=4e-3,
         weight_decay=0.02,
         output_share=0.25,
         batch_size=64,
-        turned_share=0.4,
         sparse_until=(0, 0.7),
     ),
     "autoencoder-defense": ReconstructionRecipe(
@@ -100,15 +110,14 @@ RECIPES = {
         weight_decay=0.05,
         output_share=0.25,
         batch_size=64,
-        turned_share=0.4,
         sparse_until=(0, 0.7),
         reshapes=True,
     ),
     "pu-net": UpsamplingRecipe(
         epochs=6, learning_rate=2e-3, weight_decay=0.01, sparse_until=(0.5, 0.8)
     ),
-    "advgcgan": GANRecipe(epochs=120),
-    "advgcgan-paper": GANRecipe(
+    "advgcgan": FirstStage(epochs=120),
+    "advgcgan-paper": FirstStage(
         epochs=2000, batch_size=12, learning_rate=1e-4, critic_rate=1e-4, critic_steps=5, warm_up=0
     ),
     "lg-gan": LGGANRecipe(epochs=10),
@@ -116,13 +125,4 @@ RECIPES = {
     "r-gan": PriorRecipe(epochs=50),
     "l-gan": PriorRecipe(epochs=50),
 }
-OWN_MODEL = OwnModelRecipe(
-    epochs=10,
-    learning_rate=5e-4,
-    weight_decay=1e-4,
-    turned_share=0,
-    any_heading=False,
-    tilt=0,
-    shift=0.05,
-    jitter=0,
-)
+OWN_MODEL = OwnModelRecipe()

@@ -17,7 +17,8 @@ def stacked_split(data: Dataset, needs_labels: bool) -> Dataset:
     if len(geometry.indices_by_size(data.points)) > 1:
         raise InputError("training needs clouds of equal size")
     points = data.points if isinstance(data.points, Tensor) else torch.stack(list(data.points))
-    return replace(data, points=points.float(), clean=None)
+    features = None if data.features is None else geometry.stacked(data.features)
+    return replace(data, points=points.float(), features=features, clean=None, clean_features=None)
 
 
 def with_trained_classes(splits: dict[str, Dataset]) -> dict[str, Dataset]:

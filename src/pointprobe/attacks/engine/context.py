@@ -34,7 +34,7 @@ class PerCloud:
                 if len(self._tables) == _REMEMBERED_FUNCTIONS:
                     del self._tables[next(iter(self._tables))]
                 # The function is kept too, so that no id in its key is used again.
-                values = self._map(compute, list(self._clean))  # type: ignore[operator]
+                values = self._map(compute, list(self._clean))
                 self._tables[key] = compute, torch.stack(list(values))
             return self._tables[key][1]
 
@@ -42,7 +42,7 @@ class PerCloud:
 def _identity(value: Any) -> Hashable:
     """The same for a lambda that is made anew at each step from the same code and values."""
     if isinstance(value, str | int | float | None):
-        return type(value), value
+        return repr(value)
     if isinstance(value, partial):
         return tuple(map(_identity, (value.func, *value.args, *sum(value.keywords.items(), ()))))
     if not hasattr(value, "__code__"):

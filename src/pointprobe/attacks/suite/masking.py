@@ -6,8 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...data import Dataset
+from ...models import Classifier
+from ...models.modes import frozen
 from ...randomness import seeded
 from ..core.budgets import Ball, Budget, Linf
+from ..core.criteria import Criterion
 from ..core.task import Task
 from .randomised import shuffled_shortfalls
 from .straight_through import straight_through
@@ -42,7 +46,9 @@ def unsteadiness(task: Task) -> Tensor:
     return 2 * shuffled_shortfalls(task, task.points, _DRAWS).std(dim=0)
 
 
-def fails_finite_differences(task: Task, budget: Budget, gradient: Tensor, floor: Tensor) -> Tensor:
+def fails_finite_differences(
+    task: Task, budget: Budget | None, gradient: Tensor, floor: Tensor
+) -> Tensor:
     """Where random changes move the margin by more than ``gradient`` says that any change can.
 
     For a true gradient they move it far less, by about the root of the number of coordinates.
@@ -55,3 +61,24 @@ def fails_finite_differences(task: Task, budget: Budget, gradient: Tensor, floor
     changes = torch.stack([task.shortfall(task.points + noise) - before for noise in noises])
     observed = changes.square().mean(dim=0).sqrt() - floor
     return (radius > 0) & ((promised == 0) | (observed > promised))
+
+
+def masked_clouds(
+    classifier: Classifier,
+    data: Dataset,
+    criterion: Criterion,
+    budget: Budget | None,
+    tested: Tensor,
+    first: int,
+) -> Tensor:
+    """Which of the ``tested`` clouds fail the finite differences, with the gradient as it is.
+
+    ``data`` starts at position ``first`` of its set.
+    """
+    masked = torch.zeros_like(tested)
+    with frozen(classifier.model), seeded(first):
+        for row in tested.nonzero()[:, 0].tolist():
+            task = Task.of(classifier, data.select([row]), criterion[[row]], [first + row], 0)
+            gradient, floor = margin_gradient(task), unsteadiness(task)
+            masked[row] = bool(fails_finite_differences(task, budget, gradient, floor))
+    return masked

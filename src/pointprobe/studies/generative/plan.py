@@ -9,6 +9,8 @@ from ...errors import look_up
 from ...settings import Settings
 
 MAX_SAMPLES = 100_000
+# The baseline that is trained first.
+LG_GAN = "lg-gan"
 # Exact matching takes cubic time, so each cloud gives it a random sample of its points.
 EMD_POINTS = 256
 
@@ -29,7 +31,7 @@ class Plan(Settings):
     target: str | int | None = None
     samples: int = Field(default=200, ge=2, le=MAX_SAMPLES)
     seed: NonNegativeInt = 0
-    # Attacks, each with its budget and how many clouds it gets. "lg-gan" is trained first.
+    # Attacks, each with its budget and how many clouds it gets.
     baselines: dict[str, tuple[str | None, int]] = Field(default={})
     lg_gan: dict[str, Any] = Field(default={"epochs": 3, "targets": "sofa+table+vase"})
 

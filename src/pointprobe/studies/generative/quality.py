@@ -11,8 +11,8 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from ... import geometry
-from ...models import load_model
 from ...architectures.pointnet import PointNet
+from ...models import load_model
 from .plan import EMD_POINTS
 
 _LATTICE = 28

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import look_up
+from ...errors import InputError, look_up
 from ..study import Study, read_study
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -27,6 +27,8 @@ def paper_study(
         changes["training"] = study.training.changed(
             source=training_data or data, limit=training_limit
         )
+    elif training_data or training_limit:
+        raise InputError(f"{name} trains nothing, so it takes no training data or limit")
     if victims:
         blocks = study.blocks()
         known = list(dict.fromkeys(model for block in blocks for model in block.models))

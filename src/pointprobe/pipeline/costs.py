@@ -1,0 +1,33 @@
+"""Estimates of time, from a few timed passes of each model."""
+
+import time
+
+from ..data import Dataset
+from .manifest import Judge
+from .parts import ADVERSARIAL_TRAINING, Parts
+
+_TIMED_CLOUDS = 4
+# A gradient pass over a forward pass.
+_BOTH_PASSES = 1.5
+
+
+class Costs:
+    """In seconds a cloud."""
+
+    def __init__(self, parts: Parts, data: Dataset) -> None:
+        self.parts, self.sample = parts, data.select(slice(_TIMED_CLOUDS))
+        self._seconds: dict[Judge, float] = {}
+
+    def verdict(self, judge: Judge) -> float:
+        if judge.defense == ADVERSARIAL_TRAINING:
+            judge = Judge(judge.model)
+        if judge not in self._seconds:
+            classifier, first = self.parts.classifier(judge), self.sample.select(slice(1))
+            classifier.predict(first.points, first)  # Compiles, and fills the caches.
+            start = time.perf_counter()
+            classifier.predict(self.sample.points, self.sample)
+            self._seconds[judge] = (time.perf_counter() - start) / len(self.sample)
+        return self._seconds[judge]
+
+    def gradient(self, judge: Judge) -> float:
+        return _BOTH_PASSES * self.verdict(judge)

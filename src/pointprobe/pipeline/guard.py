@@ -1,0 +1,48 @@
+"""A guard for CI, which passes only on evidence."""
+
+import pandas as pd
+
+from ..errors import InputError
+from .manifest import NONE
+from .results import Results
+
+
+def shortfall_of(results: Results, least: float) -> str | None:
+    """Why the run falls under an accuracy of ``least``, or None if it does not.
+
+    Every attack on a model as deployed counts: behind its defences, if the run has any. A run that
+    is no evidence either way raises an error.
+    """
+    if (rows := results.unions).empty:
+        raise InputError("--fail-under needs attacks that were made for the model")
+    is_defended = rows["defense"] != NONE
+    rows = rows[is_defended | ~rows["victim"].isin(rows["victim"][is_defended])]
+    row = rows.loc[rows["robust_accuracy"].idxmin()]
+    if row["robust_accuracy"] >= least - 1e-12:
+        if reason := _missing_evidence(results, rows):
+            raise InputError(f"--fail-under cannot pass: {reason}")
+        return None
+    model = row["victim"] + ("" if row["defense"] == NONE else f" behind {row['defense']}")
+    scope = f"within {row['budget']}" if row["is_budgeted"] else "that fit no budget"
+    what = f"accuracy of {model} under these attacks"
+    if row["standard_suite"]:
+        what = f"worst-case accuracy of {model}"
+    return f"the {what} {scope} is {row['robust_accuracy']:.1%}, under {100 * least:g}%"
+
+
+def _missing_evidence(results: Results, rows: pd.DataFrame) -> str | None:
+    manifest = results.manifest
+    if manifest.faults:
+        return manifest.faults[0].removesuffix(".")
+    if results.clouds["target"].notna().any():
+        return "targeted attacks alone say little about accuracy; leave out the target"
+    adaptive = {(*entry.opponent, entry.seed, entry.budget) for entry in manifest.sets}
+    any_budget = {key[:3] for key in adaptive}
+    for row in rows.to_dict("records"):
+        key = row["victim"], row["defense"], row["seed"]
+        if not ((*key, row["budget"]) in adaptive if row["is_budgeted"] else key in any_budget):
+            return f"no attack knew of {row['defense']}; attack through it too, with --adaptive"
+    if manifest.migrated_from:
+        made_by = manifest.versions["pointprobe"]
+        return f"pointprobe {made_by} did not test for masked gradients; make the run anew"
+    return None

@@ -1,0 +1,144 @@
+"""`run.json`: what a run is, and what produced it."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+FORMAT_VERSION = 3
+# What tables and keys hold where there is no budget, defence or victim.
+NONE = "none"
+
+
+class Judge(NamedTuple):
+    """A model that classifies a set, and the defence before it."""
+
+    model: str
+    defense: str = NONE
+
+    @property
+    def is_defended(self) -> bool:
+        return self.defense != NONE
+
+
+class SetKey(NamedTuple):
+    attack: str
+    budget: str
+    through: str  # The defence that the attacker knew.
+    victim: str
+    seed: int
+
+
+class SetEntry(BaseModel):
+    """One set of clouds, and who classifies it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    attack: str
+    budget: str = NONE
+    through: str = NONE
+    victim: str = NONE
+    seed: int = 0
+    # The one class that the set holds, in a generative run.
+    label: str | None = None
+    source: Literal["attack", "generator", "given"] = "attack"
+    judges: tuple[Judge, ...] = ()
+    clouds: int | None = None
+    kept: str | None = None
+    is_suite: bool = False
+    # For an adaptive set, the attack of which its own is a form.
+    form_of: str | None = None
+    file: str | None = None
+
+    @property
+    def key(self) -> SetKey:
+        return SetKey(self.attack, self.budget, self.through, self.victim, self.seed)
+
+    @property
+    def place(self) -> tuple[SetKey, str | None]:
+        """What tells it from the run's other sets."""
+        return self.key, self.label
+
+    @property
+    def opponent(self) -> Judge:
+        """What the set was made against."""
+        return Judge(self.victim, self.through)
+
+    def attacker_for(self, judge: Judge) -> str:
+        return "adaptive" if judge.is_defended and judge.defense == self.through else "oblivious"
+
+
+class DataRecord(BaseModel):
+    name: str
+    synthetic: bool
+    clouds: int
+    sha256: str
+    # Of the targets and the class names; and of the ids and the files' own axes and units.
+    goals_sha256: str | None = None
+    origin_sha256: str | None = None
+
+
+class PartRecord(BaseModel):
+    """What identifies a model, an attack or a defence."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str | None = None
+    arguments: dict[str, str] = {}
+    interface: dict[str, Any] | None = None
+    weights_sha256: str | None = None
+    # The user's files that it ran or read, as pairs of a name and a digest.
+    files: list[tuple[str, str]] = []
+    # Of the code and the values that can be reached from it in memory.
+    state_sha256: str | None = None
+    is_built_in: bool = False
+
+
+class Manifest(BaseModel):
+    """A run of any kind, in the current format."""
+
+    format_version: int = FORMAT_VERSION
+    kind: Literal["attack", "score", "generation"] = "attack"
+    # Those of the process that began the run, and any others that went on with it.
+    versions: dict[str, str]
+    later_versions: list[dict[str, str]] = []
+    # The format in which the folder is written, if that is an earlier one.
+    migrated_from: int | None = None
+    resumable: bool = True
+    title: str = ""
+    paper: list[str] = []
+
+    data: DataRecord
+    model_labelled: bool = False
+    targeted: bool = False
+    victims: list[str]
+    seeds: list[int]
+    models: dict[str, PartRecord]
+    attacks: dict[str, PartRecord] = {}
+    defenses: dict[str, PartRecord] = {}
+    # Whatever else the clouds depend on, such as a generator, as digests by name.
+    inputs: dict[str, str] = {}
+    # Each model's highest probability for the first few clouds.
+    probes: dict[str, list[float]] = {}
+    settings: dict[str, dict[str, Any]] = {}
+    # The name or weight file of the auto-encoder that rebuilt the clouds.
+    autoencoder: str | None = None
+    # Of a scored set.
+    provenance: dict[str, Any] | None = None
+    # Of a generative run: the models that took no part in training, and any target.
+    witnesses: list[str] = []
+    target: str | int | None = None
+    sets: list[SetEntry]
+
+    notes: list[str] = []
+    doubts: list[str] = []
+    # Those of the doubts that leave the figures no evidence of robustness.
+    faults: list[str] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def scored(self) -> bool:
+        return self.kind == "score"
+
+    def add_fault(self, text: str) -> None:
+        self.doubts.append(text)
+        self.faults.append(text)

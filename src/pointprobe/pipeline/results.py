@@ -1,0 +1,110 @@
+"""The results of a run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data import Dataset
+from .manifest import Judge, Manifest, SetEntry
+from .rates import summarise, worst_case
+
+
+class Sets(Mapping[Any, Dataset]):
+    """A run's sets by key, each read when it is asked for, so that memory holds one at a time."""
+
+    def __init__(
+        self,
+        readers: Mapping[SetEntry, Callable[[], Dataset]],
+        key: Callable[[SetEntry], Any] = lambda entry: entry.key,
+    ) -> None:
+        self.readers, self.entries = readers, {key(entry): entry for entry in readers}
+
+    def __getitem__(self, key: Any) -> Dataset:
+        return self.readers[self.entries[key]]()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+
+@dataclass(eq=False, repr=False)
+class Results:
+    manifest: Manifest
+    # One row for each cloud of each set and judge.
+    clouds: pd.DataFrame
+    sets: Sets
+    folder: Path | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What `run.json` holds."""
+        return self.manifest.model_dump(mode="json")
+
+    @property
+    def notes(self) -> list[str]:
+        """What was found or assumed about the set-up."""
+        return self.manifest.notes
+
+    @property
+    def doubts(self) -> list[str]:
+        """What makes the figures doubtful."""
+        return self.manifest.doubts
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return self._with_data(summarise(self.clouds))
+
+    @cached_property
+    def worst_case(self) -> pd.DataFrame:
+        """Each victim's accuracy under the union of the attacks within each budget.
+
+        It is a worst case only in the rows marked ``standard_suite``. A scored set has no rows,
+        since it was not made for the models that classified it.
+        """
+        table = self.unions
+        return (
+            table[table["is_budgeted"]].drop(columns="is_budgeted").reset_index(drop=True)
+            if len(table)
+            else table
+        )
+
+    @cached_property
+    def unions(self) -> pd.DataFrame:
+        """``worst_case``, with a further row for the attacks that fit no budget."""
+        if self.manifest.scored:
+            return pd.DataFrame()
+        is_sound = not (self.manifest.faults or self.clouds["target"].notna().any())
+        suites = {
+            (*e.opponent, e.budget, e.seed) for e in self.manifest.sets if e.is_suite and is_sound
+        }
+        return self._with_data(worst_case(self.clouds, suites))
+
+    def _with_data(self, table: pd.DataFrame) -> pd.DataFrame:
+        if len(table):
+            table.insert(0, "data", self.manifest.data.name)
+            table.insert(1, "synthetic", self.manifest.data.synthetic)
+        return table
+
+
+def rows_of(clouds: pd.DataFrame, entry: SetEntry, judge: Judge | None = None) -> pd.DataFrame:
+    """The rows of one set: those of ``judge``, or else those of each judge in turn."""
+    own: dict[str, Any] = {
+        "victim": entry.victim,
+        "attack": entry.attack,
+        "budget": entry.budget,
+        "seed": entry.seed,
+    }
+    if entry.label is not None:
+        own["label"] = entry.label
+    else:
+        own["attacker"] = entry.attacker_for(entry.opponent)
+    if judge or entry.opponent.is_defended:
+        own["evaluated_on"], own["defense"] = judge or entry.opponent
+    return clouds[np.logical_and.reduce([clouds[name] == value for name, value in own.items()])]

@@ -1,0 +1,96 @@
+"""From grids to an experiment. Making one checks the set-up, and writes nothing."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..attacks.core.attack import as_float32
+from ..data import Dataset
+from ..errors import InputError
+from ..pipeline.experiment import Experiment
+from ..pipeline.manifest import Judge
+from ..pipeline.parts import ADVERSARIAL_TRAINING, Parts
+from ..pipeline.scorer import Scorer
+from ..pipeline.sources import AttackSource
+from .checks import OBLIVIOUS, Findings, check_attacks, check_model
+from .goals import with_goals
+from .grid import Grid, families, merged_sets
+from .retraining import Retraining
+
+
+def attack_experiment(
+    parts: Parts,
+    grids: Sequence[Grid],
+    data: Dataset,
+    *,
+    target: Any,
+    check: bool,
+    tell: Callable[[str], None],
+    retraining: Retraining | None = None,
+    **known: Any,
+) -> Experiment:
+    """``tell`` hears of any long check as it begins. ``known`` holds fields of the manifest."""
+    sets, findings = merged_sets(grids), Findings(stop=check, tell=tell)
+    victims = list(dict.fromkeys(entry.victim for entry in sets))
+    parts.load_for(data)
+    data = _unseen(data, parts, findings.notes)
+    data = replace(
+        data, points=as_float32(data.points), clean=None, clean_features=None, provenance=None
+    )
+    scorer, is_model_labelled = Scorer(parts), data.labels is None
+    data, numbers = with_goals(data, victims[0], scorer, target, sets[0].seed, findings.notes)
+
+    # Each cloud once, however many targets it has.
+    distinct = data.select(np.unique(numbers, return_index=True)[1])
+    for name in parts.models:
+        scorer.renumbered(name, data)
+        check_model(
+            name, scorer, distinct, sets[0].seed, findings, is_model_labelled and name == victims[0]
+        )
+    check_attacks(victims[0], scorer, distinct, findings)
+    if any(grid.defenses and not grid.adaptive for grid in grids):
+        findings.doubts.append(OBLIVIOUS)
+
+    sets = [entry.model_copy(update={"clouds": len(data)}) for entry in sets]
+    sources = [AttackSource(family, data, cloud_numbers=numbers) for family in families(sets)]
+    settings = {source.sets[0].attack: source.method(parts).settings() for source in sources}
+    autoencoder = parts.autoencoder and getattr(
+        parts.attacks[parts.autoencoder[0]], "autoencoder", None
+    )
+    experiment = Experiment.of(
+        scorer,
+        sources,
+        data,
+        check,
+        sets=sets,
+        victims=victims,
+        model_labelled=is_model_labelled,
+        settings=settings,
+        autoencoder=str(autoencoder) if isinstance(autoencoder, str | Path) else None,
+        **findings.fields(),
+        **known,
+    )
+    if retraining:
+        experiment.manifest.defenses[ADVERSARIAL_TRAINING] = retraining.record()
+        judges = (judge for entry in sets for judge in entry.judges)
+        for name in dict.fromkeys(j.model for j in judges if j.defense == ADVERSARIAL_TRAINING):
+            experiment.preparations.append(retraining.preparation(parts, name))
+    return experiment
+
+
+def _unseen(data: Dataset, parts: Parts, notes: list[str]) -> Dataset:
+    """Without the clouds that any model's weights are known to have been trained on."""
+    trained = {name: parts.classifier(Judge(name)).trained_on for name in parts.models}
+    is_seen = np.array(
+        [any(own in seen for seen in trained.values()) for own in data.fingerprints], bool
+    )
+    if not (count := data.excluded + int(is_seen.sum())):
+        return data
+    names = " or ".join(name for name, seen in trained.items() if seen)
+    if is_seen.all():
+        raise InputError(f"{names} was trained on all of these clouds; evaluate it on others")
+    notes.append(f"{count} clouds of {data.name} are left out, since {names} was trained on them.")
+    return data.select(~is_seen)

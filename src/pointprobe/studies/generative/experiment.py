@@ -1,0 +1,158 @@
+"""From a plan to an experiment. Making one checks the set-up, and writes nothing."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...architectures.gan import GAN
+from ...data import Dataset
+from ...data.classes import number_of
+from ...errors import InputError
+from ...pipeline.experiment import Experiment
+from ...pipeline.fingerprints import fingerprint
+from ...pipeline.identity import content_of, data_record, digest
+from ...pipeline.manifest import NONE, Judge, SetEntry
+from ...pipeline.parts import Parts
+from ...pipeline.scorer import Scorer
+from ...pipeline.sources import AttackSource, Source
+from ...training.adversarial_gan import SecondStage
+from ..checks import OBLIVIOUS, Findings, check_model
+from .plan import LG_GAN, Plan
+from .results import FIRST_STAGE, REAL, SECOND_STAGE, THROUGH
+from .sources import AuxiliaryAgrees, GeneratorSource, LGGANSource
+
+_CHECKED_CLOUDS = 60
+
+
+class Generating:
+    """``gan`` is a frozen first stage, whose classes are ``names``. The data are stacked."""
+
+    def __init__(
+        self, plan: Plan, parts: Parts, gan: GAN, names: Any, real: Dataset, reference: Dataset
+    ) -> None:
+        self.plan, self.parts, self.gan, self.names = plan, parts, gan, tuple(names)
+        self.real, self.reference = real, reference
+        parts.load_for(real)
+        self.scorer = Scorer(parts, {"auxiliary_agrees": AuxiliaryAgrees(gan, self.names)})
+        self.recipes = {
+            ",".join([SECOND_STAGE, *(f"{k}={v}" for k, v in own.items())]): SecondStage(**own)
+            for own in plan.variants
+        }
+
+    def experiment(self) -> Experiment:
+        plan, findings = self.plan, Findings(stop=True)
+        if plan.defenses and not plan.adaptive:
+            findings.doubts.append(OBLIVIOUS)
+        if self.real is self.reference:
+            findings.notes.append(
+                "The data has no test split, so quality is measured against training clouds."
+            )
+        for label in plan.classes:
+            number_of(label, self.names, "the generator")
+            clouds = self.of_class(self.reference, label, _CHECKED_CLOUDS)
+            if len(self.of_class(self.real, label)) < 2 or len(clouds) < 2:
+                raise InputError(f"stage 2 needs at least two real clouds of {label!r}")
+            for model in self.parts.models:
+                check_model(model, self.scorer, clouds, plan.seed, findings)
+        sample = self.of_class(self.real, plan.classes[0], 4)
+        experiment = Experiment.of(
+            self.scorer,
+            [source for label in plan.classes for source in self._sources(label)],
+            sample,
+            True,
+            kind="generation",
+            title=plan.title,
+            victims=plan.victims,
+            witnesses=plan.transfer,
+            target=plan.target,
+            settings={name: recipe.model_dump() for name, recipe in self.recipes.items()},
+            inputs={
+                "generator": fingerprint(
+                    self.gan, lambda: self.gan.sample(torch.tensor([0]))
+                ).sha256,
+                "reference clouds": digest(content_of(data_record(self.reference))),
+                "settings": digest(plan.samples, plan.target, plan.baselines, plan.lg_gan),
+            },
+            **findings.fields(),
+        )
+        experiment.manifest.data = data_record(self.real)
+        return experiment
+
+    def of_class(self, data: Dataset, label: str, most: int | None = None) -> Dataset:
+        number = number_of(label, data.class_names or self.names, data.name)
+        if not len(rows := np.flatnonzero(np.asarray(data.labels) == number)):
+            raise InputError(f"{data.name} has no clouds of {label!r}")
+        return data.select(np.random.default_rng(self.plan.seed).permutation(rows)[:most])
+
+    def _aimed(self, data: Dataset, victim: str) -> Dataset:
+        """In the victim's classes, with any target."""
+        data = self.scorer.renumbered(victim, replace(data, targets=None))
+        if self.plan.target is None:
+            return data
+        target = number_of(self.plan.target, data.class_names, victim)
+        if (np.asarray(data.labels) == target).any():
+            raise InputError(f"the target is the class itself, {data.class_names[target]!r}")
+        return replace(data, targets=torch.full((len(data),), target))
+
+    def _entry(
+        self, method: str, label: str, data: Dataset, victim: str = NONE, **fields: Any
+    ) -> tuple[SetEntry]:
+        """Every model judges every set, and so does each defence before the victims concerned."""
+        plan, through = self.plan, fields.get("through", NONE)
+        defended = plan.victims if method == FIRST_STAGE else [victim]
+        judges = [Judge(model) for model in self.parts.models]
+        judges += [Judge(m, d) for m in defended if m != NONE for d in self.parts.defenses]
+        if victim != NONE:
+            judges.insert(0, Judge(victim, through))
+        own: dict[str, Any] = {
+            "label": label,
+            "seed": plan.seed,
+            "clouds": len(data),
+            "judges": tuple(dict.fromkeys(judges)),
+        }
+        return (SetEntry(attack=method, victim=victim, **own | fields),)
+
+    def _sources(self, label: str) -> Iterator[Source]:
+        plan, real = self.plan, self.of_class(self.real, label)
+        own_class = number_of(label, self.names, "the generator")
+        shown = self._aimed(real.select(slice(plan.samples)), plan.victims[0])
+        yield Source(self._entry(REAL, label, shown, source="given"), shown)
+
+        # Each sample takes the frame of a real cloud, which gives it the data's axes and units.
+        framed = real.select(np.resize(np.arange(len(real)), plan.samples))
+        points = self.gan.sample(torch.full((plan.samples,), own_class), plan.seed)
+        samples = replace(
+            framed,
+            points=points,
+            ids=(),
+            name=FIRST_STAGE,
+            fingerprints=(),
+            features=None,
+            feature_names=(),
+        )
+        data = self._aimed(samples, plan.victims[0])
+        yield Source(self._entry(FIRST_STAGE, label, data, source="given"), data)
+
+        real = replace(real, labels=torch.full((len(real),), own_class), class_names=self.names)
+        for victim in plan.victims:
+            data = self._aimed(samples, victim)
+            for through in [NONE, *(plan.defenses if plan.adaptive else ())]:
+                for name, recipe in self.recipes.items():
+                    method = name if through == NONE else name + THROUGH + through
+                    sets = self._entry(
+                        method, label, data, victim, source="generator", through=through
+                    )
+                    yield GeneratorSource(
+                        sets, data, first_stage=self.gan, real=real, recipe=recipe
+                    )
+            for method, (budget, most) in plan.baselines.items():
+                data = self.of_class(self.reference, label, min(most, plan.samples))
+                data = self._aimed(data, victim)
+                sets = self._entry(method, label, data, victim, budget=budget or NONE)
+                if method == LG_GAN:
+                    yield LGGANSource(sets, data, real=self.real, recipe=plan.lg_gan)
+                else:
+                    yield AttackSource(sets, data)
