@@ -2,16 +2,22 @@
 
 import shutil
 import tempfile
+import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from ..errors import InputError
-from ..files import cache_folder, reading
+from ..files import cache_folder, check_writable
 
-URL = (
+URLS = (
     "https://huggingface.co/datasets/Msun/modelnet40/resolve/"
-    "d5dc795541800feeb7a4b3bd3142729a0d2adf7a/modelnet40_ply_hdf5_2048.zip"
+    "d5dc795541800feeb7a4b3bd3142729a0d2adf7a/modelnet40_ply_hdf5_2048.zip",
+    "https://github.com/ma-xu/pointMLP-pytorch/releases/download/"
+    "Modenet40_dataset/modelnet40_ply_hdf5_2048.zip",
 )
 SHA256 = "f01b8189281fae5790e39deb9f3eca86e446b771bdc665c6ad05f28d039b20e7"
+# Seconds to wait before each round of the addresses.
+PAUSES = (0, 2, 5)
 _NAME = "modelnet40_ply_hdf5_2048"
 
 
@@ -23,14 +29,50 @@ def modelnet40_folder() -> Path:
     folder, archive = cache / _NAME, cache / f"{_NAME}.zip"
     if folder.is_dir():
         return folder
-    if archive.exists() and pooch.file_hash(str(archive)) != SHA256:
+    check_writable(cache)
+    if not archive.exists():
+        _download(archive)
+    elif pooch.file_hash(str(archive)) != SHA256:
         raise InputError(f"{archive} has the wrong checksum; remove it to download it again")
     try:
-        pooch.retrieve(URL, f"sha256:{SHA256}", archive.name, cache, progressbar=True)
-    except (OSError, ValueError) as error:
-        cause = "had the wrong checksum" if "hash" in str(error) else "failed"
-        raise InputError(f"the download {cause}; try again, or save {URL} as {archive}") from error
-    with reading(archive), tempfile.TemporaryDirectory(dir=cache) as scratch:
-        shutil.unpack_archive(archive, scratch)
-        next(Path(scratch).rglob("ply_data_test0.h5")).parent.rename(folder)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            shutil.unpack_archive(archive, scratch)
+            next(Path(scratch).rglob("ply_data_test0.h5")).parent.rename(folder)
+    except OSError as error:
+        if not folder.is_dir():  # Otherwise another run has just unpacked it.
+            raise InputError(f"cannot unpack {archive}: {_cause(error)}") from error
     return folder
+
+
+def _download(archive: Path) -> None:
+    import pooch
+
+    causes = {}
+    for pause in PAUSES:
+        time.sleep(pause)
+        for url in URLS:
+            try:
+                pooch.retrieve(url, SHA256, archive.name, archive.parent, progressbar=True)
+                return
+            except (OSError, ValueError) as error:
+                causes[url] = f"{urlsplit(url).hostname}: {_cause(error)}"
+    raise InputError(
+        f"the download failed ({'; '.join(causes.values())}); "
+        f"try again, or save {URLS[0]} as {archive}"
+    )
+
+
+def _cause(error: BaseException) -> str:
+    """What the server or the system said, from beneath the libraries that wrap it."""
+    response = getattr(error, "response", None)
+    if response is not None and not response.ok:
+        return f"HTTP {response.status_code} {response.reason}"
+    if not isinstance(error, OSError):
+        return "the file had the wrong checksum"
+    while beneath := error.__cause__ or error.__context__:
+        error = beneath
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return "the transfer broke off"
