@@ -34,6 +34,7 @@ TEXTS = {
     "pandas.csv": ",0,1,2\n" + rows(",", before="{},"),
     "unnamed.csv": "0,1,2\n" + rows(","),
     "quoted.csv": '"x","y","z"\n' + rows('","', before='"', after='"'),
+    "holes.asc": rows() + "nan nan nan\n",
     "comments.xyz": "# 1 2 3\n" + rows() + "\n# end\n",
 }
 
@@ -100,7 +101,7 @@ def test_a_sampled_mesh_is_cached_by_its_contents(tmp_path, monkeypatch):
     trimesh.creation.box().export(path)
     first = pp.load_points(path)
     with monkeypatch.context() as patch:
-        patch.delattr(meshes, "_parse")
+        patch.delitem(meshes.PARSERS, ".off")
         assert torch.equal(pp.load_points(path), first)
     trimesh.creation.box([2, 2, 2]).export(path)
     assert pp.load_points(path).max() == 1
@@ -145,17 +146,18 @@ BROKEN = {
     "nan.xyz": (rows() + "1 nan 3\n", "NaN"),
     "numbered.csv": (rows(",", before="{},"), "row numbers"),
     "marks.csv": ("1.234,5;2;3\n" + rows(";", ","), "decimal mark|not a point"),
-    "cut.bin": ("12345", "four float32"),
+    "cut.bin": ("12345", "float32"),
     "huge.ply": (PLY.format("binary_little_endian", 10**9), "claims 1,000,000,000"),
     "cut.ply": (PLY.format("ascii", 9) + rows(), "cut.ply"),
     "huge.off": ("OFF1000000000 5 0\n", "claims 1,000,000,000"),
-    "cut.off": ("OFF\n4 3 0\n" + rows() + "3 0 1 2\n", "less than its header"),
+    "cut.off": ("OFF\n4 3 0\n" + rows() + "3 0 1 2\n", "3 faces, but it holds fewer"),
     "flat.off": ("OFF\n4 1 0\n" + rows() + "3 0 0 1\n", "no area"),
     "huge.stl": (bytes(80) + struct.pack("<I", 10**9), "claims 1,000,000,000"),
     "huge.pcd": (PCD.format(".7", n=10**9), "claims 1,000,000,000"),
     "cut.pcd": (PCD.format(".7", n=9) + rows(), "claims 9 points"),
-    "old.pcd": (PCD.format(".5", n=4) + rows(), "version .5"),
-    "junk.h5": ("junk", "junk.h5"),
+    "stray.obj": (rows(before="v ") + "f 1 2 5", "not among its 4"),
+    "pointer.ply": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "junk.h5": ("junk", "not in the .h5 format"),
     "junk.npz": ("junk", "junk.npz"),
     "junk.las": ("junk", "junk.las"),
     "a.docx": ("junk", "known formats"),
@@ -176,7 +178,7 @@ def test_arrays_that_are_pickled_or_claim_too_much_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", points=np.array([{}]))
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("data", (10**9, 1024, 3), "f4", chunks=(1, 1024, 3))
-    for name, message in (("a.npz", "allow_pickle"), ("a.h5", "the limit is")):
+    for name, message in (("a.npz", "pickled objects"), ("a.h5", "the limit is")):
         with pytest.raises(pp.InputError, match=message):
             pp.load_points(tmp_path / name)
 
@@ -186,10 +188,6 @@ def test_real_files_read_as_their_sources_say(real_data):
     assert lines
     for name, *_, reading in (line.split("\t") for line in lines):
         path, (count, unit, *_) = real_data / "samples" / name, reading.split()
-        if "refusal" in reading:
-            with pytest.raises(pp.InputError, match="version"):
-                pp.load_points(path)
-            continue
         assert len(pp.load_points(path)) == (1024 if unit.startswith("faces") else int(count)), name
         if unit.startswith("faces"):
-            assert len(meshes._parse(path, path.suffix[1:], {})[1]) == int(count), name
+            assert len(meshes.PARSERS[path.suffix](path).triangles()) == int(count), name

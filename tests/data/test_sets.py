@@ -55,6 +55,28 @@ def test_scanobjectnn_has_its_names_and_its_variants_are_not_mixed(tmp_path):
         pp.load_data(tmp_path)
 
 
+def test_a_scanobjectnn_variant_gives_both_its_splits(tmp_path):
+    (tmp_path / "main_split").mkdir()
+    for label, suffix in enumerate(("", "_augmentedrot", "_augmentedrot_scale75")):
+        for split, count in (("training", 3), ("test", 1)):
+            path = tmp_path / "main_split" / f"{split}_objectdataset{suffix}.h5"
+            write_hdf5(path, np.tile(TOWER, (count, 1, 1)), np.full(count, label))
+    plain = path.with_name("training_objectdataset.h5")
+    for source, name in ((tmp_path, "box"), (path.parent, "box"), (plain, "bag")):
+        splits = load_splits(source)
+        assert (names(splits["train"]), names(splits["test"])) == ([name, name, name], [name])
+
+
+def test_labels_that_start_at_one_even_in_a_split_without_the_last_class(tmp_path):
+    (tmp_path / "shape_names.txt").write_text("a\nb\nc\n")
+    write_hdf5(tmp_path / "train.h5", np.tile(TOWER, (3, 1, 1)), [1, 2, 3])
+    write_hdf5(tmp_path / "test.h5", np.tile(TOWER, (2, 1, 1)), [1, 2])
+    assert names(pp.load_data(tmp_path, "train")) == list("abc")
+    assert names(pp.load_data(tmp_path)) == list("ab")
+    write_hdf5(tmp_path / "train.h5", np.tile(TOWER, (3, 1, 1)), [0, 1, 2])
+    assert names(pp.load_data(tmp_path)) == list("bc")
+
+
 def test_resampled_modelnet(tmp_path):
     for shape in ("tv_stand_0001", "tv_stand_0002"):
         write_text(tmp_path / "tv_stand" / f"{shape}.txt", np.tile(TOWER, 2), delimiter=",")
@@ -62,6 +84,8 @@ def test_resampled_modelnet(tmp_path):
     (tmp_path / "modelnet40_test.txt").write_text("tv_stand_0002\n")
     data = pp.load_data(tmp_path)
     assert (data.ids, data.labels.tolist()) == (("tv_stand_0002",), [1])
+    assert data.feature_names == ("nx", "ny", "nz")
+    assert torch.equal(data.features, data.points)
     assert torch.equal(data.points[0], UPRIGHT[:1024])
 
 

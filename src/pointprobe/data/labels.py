@@ -1,7 +1,8 @@
 """One numbering of classes, across files and splits that each have their own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,30 @@ import numpy as np
 import torch
 
 from ..errors import InputError
-from ..files import reading
 from . import modelnet
 from .dataset import MAX_CLASSES, Dataset, checked_labels
+from .formats.npy import read_array
 from .layouts import Listing
+from .parsing import parsing
 from .stored import Stored
 
 Names = tuple[str, ...]
+# Labels, targets, and the class names that they index.
+Labelling = tuple[np.ndarray | None, np.ndarray | None, Names]
 
 
 def joined_labels(
-    parts: Sequence[Stored], listing: Listing, label_file: str | PathLike[str] | None
-) -> tuple[np.ndarray | None, np.ndarray | None, Names]:
-    """The labels and targets of all the files' clouds, and the class names that they index."""
+    parts: Sequence[Stored],
+    listing: Listing,
+    label_file: str | PathLike[str] | None,
+    other_split: Iterable[Stored] = (),
+) -> Labelling:
+    """The labels and targets of all the files' clouds, and the class names that they index.
+
+    The files of the ``other_split`` are read only if these leave open where labels start.
+    """
+    if label_file is None and _counts_from_one(parts, other_split, listing):
+        parts = [_counted_from_zero(part) for part in parts]
     own_names = [part.class_names or listing.class_names or () for part in parts]
     if listing.labels is not None:
         own_names = [listing.class_names or () for _ in parts]
@@ -31,8 +43,10 @@ def joined_labels(
     labels = _by_name_or_number([part.labels for part in parts], own_names, names, "label")
     targets = _by_name_or_number([part.targets for part in parts], own_names, names, "target")
     if label_file is not None:
-        with reading(Path(label_file)):
-            labels = np.load(label_file, allow_pickle=False)
+        with parsing(Path(label_file), "in the .npy format"):
+            labels = read_array(Path(label_file).expanduser())
+        if _reaches_last_class(labels, names):
+            labels = labels - 1
     elif labels is None and any(part.labels is not None for part in parts):
         bare = next(f for f, part in zip(listing.files, parts, strict=True) if part.labels is None)
         raise InputError(f"{bare} has no labels, unlike the files beside it")
@@ -60,6 +74,33 @@ def with_common_classes(splits: list[Dataset]) -> list[Dataset]:
         return replace(data, labels=labels, targets=targets, class_names=names)
 
     return [renumbered(data) for data in splits]
+
+
+def _counts_from_one(
+    parts: Sequence[Stored], other_split: Iterable[Stored], listing: Listing
+) -> bool:
+    """Whether no label is 0, and one is as large as the number of class names."""
+    for part in parts:
+        has_names = part.class_names or listing.class_names
+        if not has_names or part.provenance or not _is_positive(part.labels):
+            return False
+    return any(
+        _reaches_last_class(part.labels, part.class_names or listing.class_names or ())
+        for part in chain(parts, other_split)
+    )
+
+
+def _is_positive(labels: Any) -> bool:
+    return labels is not None and labels.dtype.kind in "iuf" and bool((labels >= 1).all())
+
+
+def _reaches_last_class(labels: Any, names: Names) -> bool:
+    return _is_positive(labels) and labels.size > 0 and labels.max() == len(names)
+
+
+def _counted_from_zero(part: Stored) -> Stored:
+    labels, targets = (None if old is None else old - 1 for old in (part.labels, part.targets))
+    return replace(part, labels=labels, targets=targets)
 
 
 def _union(lists: Sequence[Sequence[str]]) -> Names:

@@ -3,14 +3,14 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import reading
 from .features import NORMAL
 from .formats import HDF5_SUFFIXES, SUFFIXES
 from .formats.arrays import holds_both_splits
+from .parsing import parsing
 
 # In a folder of exported PLY files: the class that each subfolder stands for.
 CLASS_INDEX = "pointprobe_classes.json"
@@ -19,6 +19,8 @@ _SCANOBJECTNN = (
     "bag", "bin", "box", "cabinet", "chair", "desk", "display", "door",
     "shelf", "table", "bed", "pillow", "sink", "sofa", "toilet",
 )  # fmt: skip
+# PB_T50_RS, on which papers report.
+_HARDEST_SCANOBJECTNN = "objectdataset_augmentedrot_scale75"
 _STRAY = re.compile(
     r"[.~]|__|(readme|licen[cs]e|notes?|metadata|filelist)\.(txt|csv)$", re.IGNORECASE
 )
@@ -41,12 +43,16 @@ class Listing:
     ordered: bool = False
     # What the layout defines the columns after x, y and z to be. Any further ones are dropped.
     feature_names: tuple[str, ...] = ()
+    # Which of the folder's several sets this is.
+    variant: str | None = None
 
 
 def list_files(path: Path, split: str) -> Listing:
     """The files of ``split`` ("train" or "test") at ``path``, a folder or a single file."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
+    if variant := _scanobjectnn(path, split):
+        return variant
     if path.is_file():
         return _array_files([path], is_split=False)
     if (path / CLASS_INDEX).exists():
@@ -80,12 +86,28 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def read_lines(path: Path) -> list[str]:
-    with reading(path):
+    with parsing(path, "UTF-8 text"):
         return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
 def _names_a_split(file: Path) -> bool:
     return bool(re.search("train|test", file.stem.lower()))
+
+
+def _scanobjectnn(path: Path, split: str) -> Listing | None:
+    """Either file of a variant stands for both. A folder stands for its hardest variant."""
+    if path.is_file():
+        named = re.fullmatch(r"(?:training|test)_(objectdataset.*)\.h5", path.name)
+        if not named:
+            return None
+        folder, variant = path.parent, named[1]
+    else:
+        folder = path / "main_split" if (path / "main_split").is_dir() else path
+        variant = _HARDEST_SCANOBJECTNN
+    files = {"train": folder / f"training_{variant}.h5", "test": folder / f"test_{variant}.h5"}
+    if not all(file.exists() for file in files.values()):
+        return None
+    return replace(_array_files([files[split]], is_split=True), variant=variant)
 
 
 def _archive(folder: Path, files: list[Path], split: str) -> Listing:
@@ -122,15 +144,16 @@ def _resampled_modelnet(folder: Path, split: str) -> Listing:
     }
     index = folder / f"modelnet40_{split}.txt"
     for shape in read_lines(index):
-        with reading(index):
-            name = shape.rpartition("_")[0]
-            classes[name].append(folder / name / f"{shape}.txt")
+        name = shape.rpartition("_")[0]
+        if name not in classes:
+            raise InputError(f"{index} lists {shape!r}, which is of no known class")
+        classes[name].append(folder / name / f"{shape}.txt")
     return _labelled(classes, up="y", ordered=True, feature_names=NORMAL)
 
 
 def _shapenet_part(folder: Path, split: str) -> Listing:
     index = folder / "train_test_split" / f"shuffled_{split}_file_list.json"
-    with reading(index):
+    with parsing(index, "a list of shapes of the known categories"):
         names = dict(
             line.split()[::-1] for line in read_lines(folder / "synsetoffset2category.txt")
         )
@@ -145,7 +168,7 @@ def _shapenet_part(folder: Path, split: str) -> Listing:
 
 
 def _exported_folders(root: Path) -> Listing:
-    with reading(root / CLASS_INDEX):
+    with parsing(root / CLASS_INDEX, "an export's list of classes"):
         index = json.loads((root / CLASS_INDEX).read_text("utf-8"))
         names, numbers = tuple(index["class_names"]), dict(index["folders"])
     files, labels = [], []

@@ -1,6 +1,6 @@
 """From files to clouds: as stored (`load_points`), or in the common frame (`load_data`)."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -21,7 +21,7 @@ from .download import modelnet40_folder
 from .formats import read_file
 from .frames import as_clouds
 from .joining import joined
-from .labels import joined_labels, with_common_classes
+from .labels import Labelling, joined_labels, with_common_classes
 from .layouts import EmptySplit, Listing, list_files
 from .stored import MAX_POINTS, Stored
 
@@ -146,12 +146,19 @@ def _load(source: Source, choice: Choice, conversion: Conversion, labels: Source
     def read(file: Path) -> Stored:
         return read_file(file, conversion.size or USUAL_POINTS, files_split)
 
+    def other_split() -> Iterator[Stored]:
+        other = "train" if files_split == "test" else "test"
+        with suppress(EmptySplit):
+            for file in list_files(path, other).files if listing.is_split else ():
+                yield read_file(file, split=other)
+
     if listing.labels is not None and labels is None:
         data = _from_labelled_files(listing, read, choice, conversion)
     else:
         parts = [read(file) for file in listing.files]
-        data = _from_labelled_clouds(listing, parts, choice, conversion, labels)
-    return replace(data, name=path.resolve().name)
+        labelling = joined_labels(parts, listing, labels, other_split())
+        data = _from_labelled_clouds(listing, parts, labelling, choice, conversion)
+    return replace(data, name=listing.variant or path.resolve().name)
 
 
 def _from_labelled_files(
@@ -181,11 +188,11 @@ def _from_labelled_files(
 def _from_labelled_clouds(
     listing: Listing,
     parts: list[Stored],
+    labelling: Labelling,
     choice: Choice,
     conversion: Conversion,
-    label_file: Source | None,
 ) -> Dataset:
-    labels, targets, names = joined_labels(parts, listing, label_file)
+    labels, targets, names = labelling
     sizes = [len(part.ids) for part in parts]
     if labels is None and choice.classes:
         raise InputError("the data has no labels, so classes cannot be chosen from it")

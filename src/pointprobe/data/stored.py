@@ -56,20 +56,31 @@ def one_cloud(name: str, points: np.ndarray, features: Mapping[str, np.ndarray])
     )
 
 
-def from_fields(name: str, fields: Mapping[str, np.ndarray]) -> Stored:
+def from_fields(name: str, fields: Mapping[str, np.ndarray], points_only: bool = False) -> Stored:
     """A cloud from columns [N] under a file's own names, without the holes that NaN marks."""
-    names = list(fields)
-    lowered = [field.lower() for field in names]
-    if not set("xyz") <= set(lowered):
-        raise InputError(f"it has no fields x, y and z, only {', '.join(names) or 'none'}")
-    axes = [lowered.index(axis) for axis in "xyz"]
-    points = np.stack([fields[names[axis]] for axis in axes], axis=1)
-    features = {key: fields[names[at]] for key, at in feature_fields(names, axes).items()}
+    points, features = coordinates_of(fields), {} if points_only else features_of(fields)
     if not is_finite(points):
         has_return = ~np.isnan(points).any(axis=1)
         points = points[has_return]
         features = {key: column[has_return] for key, column in features.items()}
     return one_cloud(name, points, features)
+
+
+def coordinates_of(fields: Mapping[str, np.ndarray]) -> np.ndarray:
+    columns = list(fields.values())
+    return np.stack([columns[axis] for axis in _axes(list(fields))], axis=-1)
+
+
+def features_of(fields: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    names = list(fields)
+    return {key: fields[names[at]] for key, at in feature_fields(names, _axes(names)).items()}
+
+
+def _axes(names: list[str]) -> list[int]:
+    lowered = [name.lower() for name in names]
+    if not set("xyz") <= set(lowered):
+        raise InputError(f"it has no fields x, y and z, only {', '.join(names[:12]) or 'none'}")
+    return [lowered.index(axis) for axis in "xyz"]
 
 
 def is_finite(points: np.ndarray) -> bool:
@@ -82,6 +93,12 @@ def is_finite(points: np.ndarray) -> bool:
 def check_point_count(count: int) -> None:
     if count > MAX_POINTS:
         raise InputError(f"it claims {count:,} points or faces; the limit is {MAX_POINTS:,}")
+
+
+def cut_short(claimed: int, things: str) -> InputError:
+    return InputError(
+        f"its header claims {claimed:,} {things}, but it holds fewer; save or copy it again"
+    )
 
 
 def check_byte_count(count: int) -> None:

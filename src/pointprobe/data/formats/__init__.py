@@ -6,25 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import InputError
-from ...files import reading
+from ..parsing import parsing
 from ..stored import Stored, check_byte_count, check_point_count, is_finite
-from . import arrays, meshes, scans, text
+from . import arrays, meshes, pcd, raw, scans, text
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
-MESH_SUFFIXES = (".off", ".ply", ".obj", ".stl")
 
-_CLOUD_READERS: dict[str, Callable[[Path], Stored]] = {
+_CLOUD_READERS: dict[str, Callable[[Path, bool], Stored]] = {
+    **dict.fromkeys((".xyz", ".pts", ".asc", ".txt", ".csv", ".tsv"), text.read_text),
     **dict.fromkeys((".las", ".laz"), scans.read_las),
-    ".pcd": scans.read_pcd,
-    ".bin": scans.read_kitti,
+    ".e57": scans.read_e57,
+    ".pcd": pcd.read_pcd,
+    ".bin": raw.read_bin,
 }
-_SET_READERS: dict[str, Callable[[Path, str], Stored]] = {
-    **dict.fromkeys(HDF5_SUFFIXES, arrays.read_hdf5),
-    ".npz": arrays.read_npz,
-    ".npy": arrays.read_npy,
-}
-_TEXT_SUFFIXES = (".xyz", ".pts", ".txt", ".csv", ".tsv")
-SUFFIXES = (*MESH_SUFFIXES, *_TEXT_SUFFIXES, *_CLOUD_READERS, *_SET_READERS)
+_SET_SUFFIXES = (*HDF5_SUFFIXES, ".npz", ".npy")
+SUFFIXES = (*meshes.PARSERS, *_CLOUD_READERS, *_SET_SUFFIXES)
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def read_file(
@@ -36,7 +33,7 @@ def read_file(
     the work of reading anything else.
     """
     suffix = path.suffix.lower()
-    with reading(path):
+    with parsing(path, f"in the {suffix} format"), np.errstate(all="ignore"):
         if not path.is_file():
             raise InputError("it is a folder" if path.is_dir() else "there is no such file")
         if suffix not in SUFFIXES:
@@ -45,14 +42,14 @@ def read_file(
         if size == 0:
             raise InputError("it is empty")
         check_byte_count(size)
+        if size < 200 and path.read_bytes().startswith(_LFS_POINTER):
+            raise InputError("it is only a Git LFS pointer; run 'git lfs pull'")
         if suffix in _CLOUD_READERS:
-            stored = _CLOUD_READERS[suffix](path)
-        elif suffix in _SET_READERS:
-            stored = _SET_READERS[suffix](path, split)
-        elif suffix in _TEXT_SUFFIXES:
-            stored = text.read_text(path, points_only)
+            stored = _CLOUD_READERS[suffix](path, points_only)
+        elif suffix in _SET_SUFFIXES:
+            stored = arrays.read_arrays(path, split, points_only)
         else:
-            stored = meshes.read_mesh(path, mesh_points)
+            stored = meshes.read_mesh(path, mesh_points, points_only)
         _check_points(stored)
     return stored
 

@@ -11,15 +11,16 @@ import h5py
 import numpy as np
 
 from ...errors import InputError
-from ...files import reading
 from .. import modelnet
 from ..features import COLOUR, NORMAL, stacked, unnamed
 from ..frames import Arrays, Frame
-from ..stored import Stored, check_byte_count
+from ..parsing import parsing
+from ..stored import Stored, check_byte_count, coordinates_of, features_of
+from .npy import Archive, read_array
 
 # Of the adversarial sets that pointprobe writes.
 SET_FORMAT_VERSION = 1
-_POINT_KEYS = ("points", "data", "test_pc", "arr_0")
+_POINT_KEYS = ("points", "data", "test_pc", "xyz", "pos", "arr_0")
 # Coordinates, perhaps followed by an intensity, normals, colours or a part label.
 _MAX_COLUMNS = 16
 _FEATURE_ARRAYS: dict[str, tuple[str, ...]] = {
@@ -30,27 +31,24 @@ _FEATURE_ARRAYS: dict[str, tuple[str, ...]] = {
 }
 
 
-def read_hdf5(path: Path, split: str) -> Stored:
+def read_arrays(path: Path, split: str, points_only: bool = False) -> Stored:
+    if path.suffix.lower() == ".npy":
+        return _from_arrays(path, {"points": read_array(path)}, "z", split, points_only)
+    if path.suffix.lower() == ".npz":
+        with zipfile.ZipFile(path) as archive:
+            return _from_arrays(path, Archive(archive), "z", split, points_only)
     with h5py.File(path) as file:
+        datasets = {name: entry for name, entry in file.items() if isinstance(entry, h5py.Dataset)}
         # The field's HDF5 archives are y up, and do not say so.
-        return _from_arrays(path, file, _texts(file.attrs.get("up", "y"))[0], split)
-
-
-def read_npz(path: Path, split: str) -> Stored:
-    with np.load(path, allow_pickle=False) as file:
-        check_byte_count(sum(member.file_size for member in file.zip.infolist()))
-        return _from_arrays(path, file, "z", split)
-
-
-def read_npy(path: Path, split: str) -> Stored:
-    return _from_arrays(path, {"points": np.load(path, allow_pickle=False)}, "z", split)
+        up = _texts(file.attrs.get("up", "y"))[0]
+        return _from_arrays(path, datasets, up, split, points_only)
 
 
 def holds_both_splits(path: Path) -> bool:
     """Whether it is one of IF-Defense's .npz files with training and test clouds."""
     if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
         return False
-    with reading(path), zipfile.ZipFile(path) as file:
+    with parsing(path, "in the .npz format"), zipfile.ZipFile(path) as file:
         return {"train_pc.npy", "test_pc.npy"} <= set(file.namelist())
 
 
@@ -85,10 +83,40 @@ def _by_cloud(rows: np.ndarray, sizes: Any) -> Arrays:
     return rows if rows.ndim == 3 else rows[None]
 
 
-def _features(rows: np.ndarray, arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """The columns after x, y and z, then those of any arrays with one row a point."""
-    extra = range(3, rows.shape[-1])
-    columns = {name: rows[..., at] for name, at in zip(unnamed(extra), extra, strict=True)}
+def _columns(
+    arrays: Mapping[str, Any], is_training: bool
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The coordinates [..., 3], and the columns that are stored with them."""
+    keys = ("train_pc",) if is_training else _POINT_KEYS
+    array = _first(arrays, *keys, *(arrays if len(arrays) == 1 else ()))
+    if array is None and not set("xyz") <= {name.lower() for name in arrays}:
+        raise InputError(f"it has no array named 'points' or 'data', only {list(arrays)}")
+    if array is None:
+        fields = {name: np.asarray(_first(arrays, name)) for name in arrays}
+    elif array.dtype.names:
+        records = array[()]
+        fields = {name: records[name] for name in array.dtype.names}
+    else:
+        rows = _checked_rows(array)
+        extra = range(3, rows.shape[-1])
+        return rows[..., :3], dict(
+            zip(unnamed(extra), (rows[..., at] for at in extra), strict=True)
+        )
+    # HDF5 lists its arrays by name, so their order says nothing.
+    fields = dict(sorted(fields.items(), key=lambda field: field[0].lower() not in tuple("xyz")))
+    rows = _checked_rows(coordinates_of(fields))
+    return rows, {
+        name: column
+        for name, column in features_of(fields).items()
+        if column.shape == rows.shape[:-1] and column.dtype.kind in "fiu"
+    }
+
+
+def _features(
+    rows: np.ndarray, columns: dict[str, np.ndarray], arrays: Mapping[str, Any]
+) -> dict[str, np.ndarray]:
+    """``columns``, then those of any other arrays with one row a point."""
+    columns = dict(columns)
     for key in arrays:
         if key not in _FEATURE_ARRAYS:
             continue
@@ -106,23 +134,28 @@ def _features(rows: np.ndarray, arrays: Mapping[str, Any]) -> dict[str, np.ndarr
     return columns
 
 
-def _from_arrays(path: Path, arrays: Mapping[str, Any], up: str, split: str) -> Stored:
+def _from_arrays(
+    path: Path, arrays: Mapping[str, Any], up: str, split: str, points_only: bool
+) -> Stored:
     has_splits = "train_pc" in arrays and "test_pc" in arrays
     is_training = has_splits and split == "train"
-    keys = ("train_pc",) if is_training else _POINT_KEYS
-    array = _first(arrays, *keys, *(arrays if len(arrays) == 1 else ()))
-    if array is None:
-        raise InputError(f"it has no array named 'points' or 'data', only {list(arrays)}")
     sizes = _first(arrays, "sizes") if "provenance" in arrays else None
-    rows = _checked_rows(array)
-    points, columns = _by_cloud(rows[..., :3], sizes), _features(rows, arrays)
+    rows, columns = _columns(arrays, is_training)
+    points = _by_cloud(rows, sizes)
+    if points_only and "provenance" not in arrays:
+        return Stored(points, ())
+    columns = _features(rows, columns, arrays)
     features = stacked(list(columns.values()))
 
     def per_cloud(*keys: str) -> np.ndarray | None:
         values = _first(arrays, *keys)
-        if values is not None and values.size != len(points):
-            raise InputError(f"it has {len(points)} clouds but {values.size} {keys[0]}")
-        return None if values is None else np.ravel(values)
+        if values is None:
+            return None
+        if values.size == len(points):
+            return np.array(_texts(values)) if values.dtype.kind in "OSU" else np.ravel(values)
+        if values.shape in (rows.shape[:-1], (*rows.shape[:-1], 1)):  # Those of parts or points.
+            return None
+        raise InputError(f"it has {len(points)} clouds but {values.size} {keys[0]}")
 
     ids, names = per_cloud("ids", "id"), _first(arrays, "class_names")
     stem = f"{path.stem}:train" if is_training else path.stem
@@ -133,7 +166,7 @@ def _from_arrays(path: Path, arrays: Mapping[str, Any], up: str, split: str) -> 
         _texts(ids) if ids is not None else positions if len(points) > 1 else [stem],
         _texts(arrays["up"])[0] if "up" in arrays else up,
         # Beside a single cloud, labels are usually those of its points.
-        per_cloud(*label_keys) if array.ndim == 3 or sizes is not None else None,
+        per_cloud(*label_keys) if rows.ndim == 3 or sizes is not None else None,
         None if names is None else tuple(_texts(names)),
         None if is_training else per_cloud("targets", "target_label"),
         features=None if features is None else _by_cloud(features, sizes),

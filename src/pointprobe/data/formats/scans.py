@@ -1,60 +1,53 @@
-"""Scanners' formats: PCD, LAS and KITTI's .bin. Their libraries are imported on first use."""
+"""Survey scanners' formats: LAS, LAZ and E57. Their libraries are imported on first use."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import InputError
-from ..features import COLOUR, feature_name, is_usual
-from ..stored import Stored, check_point_count, from_fields, one_cloud
+from ..features import feature_name, is_usual
+from ..stored import Stored, check_point_count, cut_short, from_fields
+
+_E57_FIELDS = {
+    **{f"cartesian{axis.upper()}": axis for axis in "xyz"},
+    **{name: name for name in ("intensity", "colorRed", "colorGreen", "colorBlue")},
+}
 
 
-def read_kitti(path: Path) -> Stored:
-    if path.stat().st_size % 16:
-        raise InputError("a KITTI .bin file has four float32 values a point, and this does not")
-    rows = np.fromfile(path, "<f4").reshape(-1, 4)
-    return one_cloud(path.stem, rows[:, :3], {"intensity": rows[:, 3]})
-
-
-def read_las(path: Path) -> Stored:
+def read_las(path: Path, points_only: bool = False) -> Stored:
     import laspy
 
     with laspy.open(path) as file:
-        claimed = file.header.point_count
-        check_point_count(claimed)
+        header = file.header
+        check_point_count(header.point_count)
+        size = header.offset_to_point_data + header.point_count * header.point_format.size
+        if not header.are_points_compressed and size > path.stat().st_size:
+            raise cut_short(header.point_count, "points")
         records = file.read()
-    points = _whole(np.stack([records.x, records.y, records.z], axis=1), claimed)
-    names = {feature_name(field): field for field in records.point_format.dimension_names}
-    features = {str(name): np.asarray(records[at]) for name, at in names.items() if is_usual(name)}
-    return one_cloud(path.stem, points, features)
+    names = [name for name in header.point_format.dimension_names if is_usual(feature_name(name))]
+    fields = {name: np.asarray(records[name]) for name in (*"xyz", *names)}
+    return from_fields(path.stem, fields, points_only)
 
 
-def read_pcd(path: Path) -> Stored:
-    from pypcd4 import PointCloud
+def read_e57(path: Path, points_only: bool = False) -> Stored:
+    """All of its scans as one cloud, each where its pose puts it."""
+    try:
+        import pye57
+    except ImportError as error:
+        raise InputError('E57 needs an extra: pip install "pointprobe[e57]"') from error
 
-    with path.open("rb") as file:
-        header = file.read(4096).decode("latin-1")
-    version, claimed = (
-        re.search(rf"^{key} +(\S+)", header, re.MULTILINE) for key in ("VERSION", "POINTS")
-    )
-    if version and version[1].lstrip("0") != ".7":
-        raise InputError(f"it is PCD version {version[1]}; save it as version .7")
-    if not claimed:
-        raise InputError("it has no PCD header")
-    check_point_count(int(claimed[1]))
-    records = _whole(np.atleast_1d(PointCloud.from_path(path).pc_data), int(claimed[1]))
-    fields = {}
-    for name in records.dtype.names or ():
-        if name in ("rgb", "rgba"):
-            packed = records[name].view(np.uint32)
-            fields |= {colour: packed >> 8 * (2 - at) & 255 for at, colour in enumerate(COLOUR)}
-        elif not name.startswith(("_", "#")):
-            fields[name] = records[name]
-    return from_fields(path.stem, fields)
-
-
-def _whole(points: np.ndarray, claimed: int) -> np.ndarray:
-    if len(points) != claimed:
-        raise InputError(f"its header claims {claimed:,} points, but it holds {len(points):,}")
-    return points
+    with pye57.E57(str(path)) as file:
+        counts = [file.get_header(index).point_count for index in range(file.scan_count)]
+        check_point_count(sum(counts))
+        scans = [
+            file.read_scan(index, intensity=True, colors=True, ignore_missing_fields=True)
+            for index in np.flatnonzero(counts).tolist()
+        ]
+    if not scans:
+        raise InputError("it holds no points")
+    fields = {
+        name: np.concatenate([scan[key] for scan in scans])
+        for key, name in _E57_FIELDS.items()
+        if all(key in scan for scan in scans)
+    }
+    return from_fields(path.stem, fields, points_only)

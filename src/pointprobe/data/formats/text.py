@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..features import COLOUR, feature_fields, unnamed
-from ..stored import Stored, one_cloud
+from ..stored import Stored, is_finite, one_cloud
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # In this order, a comma is a separator only where it cannot be a decimal mark.
@@ -31,10 +31,14 @@ def read_text(path: Path, points_only: bool = False) -> Stored:
         is_whole = not file.read(1)
     start, separator, axes, headings = _layout(lines[:_SAMPLE_LINES])
     features = {} if points_only else _feature_columns(lines, start, separator, axes, headings)
-    if path.suffix.lower() == ".pts" and start and lines[start - 1].strip().isdigit():
+    is_counted = path.suffix.lower() == ".pts" and start > 0 and _is_count(lines[start - 1])
+    if is_counted:
         names = _LEICA_FEATURES.get(len(features), features)
         features = dict(zip(names, features.values(), strict=True))
-    table = _table(path, lines if is_whole else None, start, separator, axes, [*features.values()])
+    extra = list(features.values())
+    table = _table(path, lines if is_whole else None, start, separator, axes, extra, is_counted)
+    if not is_finite(table):  # An organised cloud marks pixels without a return by NaN.
+        table = table[~np.isnan(table[:, :3]).all(axis=1)]
     columns = dict(zip(features, table.T[3:], strict=True))
     return one_cloud(path.stem, np.ascontiguousarray(table[:, :3]), columns)
 
@@ -58,6 +62,7 @@ def _table(
     separator: str | None,
     columns: list[int],
     extra: list[int],
+    is_counted: bool,
 ) -> np.ndarray:
     """[N, 3 + F] float64. ``lines`` are the whole file, if it is short enough to be at hand."""
     parse = partial(np.loadtxt, delimiter=separator, comments=None, quotechar='"', ndmin=2)
@@ -66,6 +71,8 @@ def _table(
         if 0 in columns:
             return parse(lines or path, skiprows=start, usecols=columns + extra, encoding="utf-8")
     lines = lines or path.read_text("utf-8-sig", "replace").split("\n")
+    if is_counted:  # Each scan starts with the number of its points.
+        lines = ["" if _is_count(line) else line for line in lines]
 
     rows = [line for line in lines[start:] if not _SKIPPED.match(line)]
     if separator != "," and any("," in row for row in rows):
@@ -86,6 +93,10 @@ def _table(
     # A feature that some rows lack is NaN there.
     cells = [dict(enumerate(_fields(row, separator))) for row in rows]
     return np.hstack([points, [[_number(row.get(at, "")) for at in extra] for row in cells]])
+
+
+def _is_count(line: str) -> bool:
+    return line.strip().isdecimal()
 
 
 def _number(field: str) -> float:
