@@ -35,6 +35,7 @@ TEXTS = {
     "unnamed.csv": "0,1,2\n" + rows(","),
     "quoted.csv": '"x","y","z"\n' + rows('","', before='"', after='"'),
     "holes.asc": rows() + "nan nan nan\n",
+    "units.csv": "depth,x,y,z\nm,m,m,m\n" + rows(",", before="9.5,"),
     "comments.xyz": "# 1 2 3\n" + rows() + "\n# end\n",
 }
 
@@ -66,6 +67,7 @@ WIDE = np.hstack([POINTS, np.ones((4, 1), np.float32)])
 HOLED = np.vstack([POINTS, np.full((1, 3), np.nan, np.float32)])
 WRITERS = {
     "a.npy": lambda path: np.save(path, WIDE.astype(">f8")),
+    "b.npy": lambda path: np.save(path, np.asfortranarray(POINTS)),
     "a.npz": lambda path: np.savez(path, scan=POINTS),
     "a.h5": write_hdf5,
     "a.bin": WIDE.tofile,
@@ -146,6 +148,7 @@ BROKEN = {
     "nan.xyz": (rows() + "1 nan 3\n", "NaN"),
     "numbered.csv": (rows(",", before="{},"), "row numbers"),
     "marks.csv": ("1.234,5;2;3\n" + rows(";", ","), "decimal mark|not a point"),
+    "thousands.csv": (rows(",") + '1,2,"1,234.5"', "line 5 has a comma within a number"),
     "cut.bin": ("12345", "float32"),
     "huge.ply": (PLY.format("binary_little_endian", 10**9), "claims 1,000,000,000"),
     "cut.ply": (PLY.format("ascii", 9) + rows(), "cut.ply"),

@@ -1,5 +1,7 @@
 """Drawing points from surfaces and from larger clouds."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ..errors import InputError
@@ -17,7 +19,8 @@ def sample_surface(triangles: np.ndarray, count: int, random: np.random.Generato
     return corner[chosen] + np.einsum("nw,nwc->nc", weights, edges[chosen])
 
 
-def resampled_rows(size: int, count: int) -> np.ndarray:
+@lru_cache(maxsize=1)  # A cloud's features ask for the same rows as its points.
+def _resampled_rows(size: int, count: int) -> np.ndarray:
     """``count`` of ``size`` rows in a fixed random order, with repeats if there are too few."""
     chosen = np.random.default_rng(0).choice(size, min(count, size), replace=False)
     return np.resize(chosen, count)
@@ -30,4 +33,4 @@ def resample(cloud: np.ndarray, count: int, ordered: bool = False) -> np.ndarray
     """
     if len(cloud) == count or (ordered and len(cloud) > count):
         return cloud[:count]
-    return cloud[resampled_rows(len(cloud), count)]
+    return cloud[_resampled_rows(len(cloud), count)]

@@ -41,7 +41,10 @@ class Stored:
         """The same for a cloud wherever it is stored, and however it is then converted."""
         if self.mesh_digest:
             return self.mesh_digest[:_FINGERPRINT_DIGITS]
-        values = np.ascontiguousarray(self.points[index], "<f8")
+        cloud = self.points[index]
+        values = np.ascontiguousarray(cloud, "<f4")
+        if cloud.dtype != np.float32 and not np.array_equal(values, cloud):
+            values = np.ascontiguousarray(cloud, "<f8")
         return hashlib.sha256(values.data).hexdigest()[:_FINGERPRINT_DIGITS]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import struct
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from ..stored import check_point_count, cut_short
 from .polygons import Mesh
 
 _HEADER = struct.Struct("<4sIII4s")
-_COMPRESSIONS = ("draco", "meshopt")
 _TRIANGLE_FAN = 6
 
 
@@ -55,7 +55,9 @@ def _check_description(path: Path) -> None:
             raise cut_short(size, "bytes")
         description = json.loads(file.read(description_size))
     for extension in description.get("extensionsRequired", ()):
-        if any(name in extension for name in _COMPRESSIONS):
+        if "draco" in extension and find_spec("DracoPy") is None:
+            raise InputError('Draco compression needs an extra: pip install "pointprobe[draco]"')
+        if "meshopt" in extension:
             raise InputError(f"it is compressed with {extension}; export it without compression")
     accessors = description.get("accessors", ())
     for mesh in description.get("meshes", ()):

@@ -15,7 +15,9 @@ from ..stored import check_byte_count, cut_short
 
 def read_array(path: Path) -> np.ndarray:
     with path.open("rb") as file:
-        return _checked_array(file, path.stat().st_size)
+        shape, is_fortran, kind = _checked_header(file, path.stat().st_size)
+        values = np.fromfile(file, kind, math.prod(shape))
+    return values.reshape(shape, order="F" if is_fortran else "C")
 
 
 class Archive(Mapping[str, np.ndarray]):
@@ -32,7 +34,9 @@ class Archive(Mapping[str, np.ndarray]):
 
     def __getitem__(self, name: str) -> np.ndarray:
         with self._file.open(self._members[name]) as file:
-            return _checked_array(file, self._members[name].file_size)
+            _checked_header(file, self._members[name].file_size)
+            file.seek(0)
+            return npy.read_array(file, allow_pickle=False)
 
     def __contains__(self, name: object) -> bool:
         return name in self._members
@@ -44,15 +48,14 @@ class Archive(Mapping[str, np.ndarray]):
         return len(self._members)
 
 
-def _checked_array(file: IO[bytes], size: int) -> np.ndarray:
+def _checked_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.dtype]:
     is_first_version = npy.read_magic(file) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, kind = read_header(file)
+    shape, is_fortran, kind = read_header(file)
     if kind.hasobject:
         raise InputError(
             "it holds pickled objects, which could run code; save arrays of numbers or of str"
         )
     if math.prod(shape) * kind.itemsize > size - file.tell():
         raise cut_short(math.prod(shape), "values")
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    return shape, is_fortran, kind

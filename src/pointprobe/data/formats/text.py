@@ -17,6 +17,7 @@ _SEPARATORS = (";", "\t", "|", None, ",")
 _FILLER = ' \t,;|"'
 # A comment, but not a spreadsheet's #N/A or #DIV/0!, or a row of empty cells.
 _SKIPPED = re.compile(r"""\s*(//|#(?!N/A|[A-Z/0]+[!?])|[ \t,;|"]*$)""")
+_QUOTED_COMMA = re.compile(r'(^|,)"[-+\d.]+,[\d,.]+"')
 _SAMPLE_LINES = 100
 # NumPy reads a longer file faster by itself, and a shorter one faster from lines.
 _HEAD_CHARACTERS = 2**17
@@ -86,6 +87,11 @@ def _table(
     except ValueError as error:
         for number, line in enumerate(lines[start:], start + 1):
             fields = _fields(line, separator)
+            if separator == "," and _QUOTED_COMMA.search(line):
+                raise InputError(
+                    f"line {number} has a comma within a number: {line[:60]!r}; "
+                    "save it with decimal points and no thousands separators"
+                ) from error
             is_point = all(i < len(fields) and _NUMBER.fullmatch(fields[i]) for i in columns)
             if not (is_point or _SKIPPED.match(line)):
                 raise InputError(f"line {number} is not a point: {line[:60]!r}") from error
@@ -111,10 +117,12 @@ def _layout(lines: list[str]) -> tuple[int, str | None, list[int], list[str]]:
     named = [field for field in first if field]
     if named == list(map(str, range(len(named)))) and "." in "".join(lines[start + 1 : start + 3]):
         start += 1
-    headings = next((line for line in reversed(lines[:start]) if line.strip(_FILLER)), "")
-    names = _fields(headings.lstrip("#/ "), separator)
-    if columns := _named_columns(names):
-        return start, separator, columns, [] if names[columns[0]] == "0" else names
+    nearest = next((line for line in reversed(lines[:start]) if line.strip(_FILLER)), "")
+    for line in reversed(lines[:start]):  # A row of units may come between headings and values.
+        names = _fields(line.lstrip("#/ "), separator)
+        columns = _named_columns(names)
+        if columns and (line == nearest or len(names) == len(first)):
+            return start, separator, columns, [] if names[columns[0]] == "0" else names
     offset = 0
     if "." not in first[0]:
         sample = [_fields(line, separator) for line in lines[start:] if not _SKIPPED.match(line)]
