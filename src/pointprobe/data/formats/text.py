@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..features import COLOUR, feature_fields, unnamed
-from ..stored import Stored, one_cloud
+from ..stored import Stored, is_finite, one_cloud
 
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
 # In this order, a comma is a separator only where it cannot be a decimal mark.
@@ -17,6 +17,7 @@ _SEPARATORS = (";", "\t", "|", None, ",")
 _FILLER = ' \t,;|"'
 # A comment, but not a spreadsheet's #N/A or #DIV/0!, or a row of empty cells.
 _SKIPPED = re.compile(r"""\s*(//|#(?!N/A|[A-Z/0]+[!?])|[ \t,;|"]*$)""")
+_QUOTED_COMMA = re.compile(r'(^|,)"[-+\d.]+,[\d,.]+"')
 _SAMPLE_LINES = 100
 # NumPy reads a longer file faster by itself, and a shorter one faster from lines.
 _HEAD_CHARACTERS = 2**17
@@ -31,10 +32,14 @@ def read_text(path: Path, points_only: bool = False) -> Stored:
         is_whole = not file.read(1)
     start, separator, axes, headings = _layout(lines[:_SAMPLE_LINES])
     features = {} if points_only else _feature_columns(lines, start, separator, axes, headings)
-    if path.suffix.lower() == ".pts" and start and lines[start - 1].strip().isdigit():
+    is_counted = path.suffix.lower() == ".pts" and start > 0 and _is_count(lines[start - 1])
+    if is_counted:
         names = _LEICA_FEATURES.get(len(features), features)
         features = dict(zip(names, features.values(), strict=True))
-    table = _table(path, lines if is_whole else None, start, separator, axes, [*features.values()])
+    extra = list(features.values())
+    table = _table(path, lines if is_whole else None, start, separator, axes, extra, is_counted)
+    if not is_finite(table):  # An organised cloud marks pixels without a return by NaN.
+        table = table[~np.isnan(table[:, :3]).all(axis=1)]
     columns = dict(zip(features, table.T[3:], strict=True))
     return one_cloud(path.stem, np.ascontiguousarray(table[:, :3]), columns)
 
@@ -58,6 +63,7 @@ def _table(
     separator: str | None,
     columns: list[int],
     extra: list[int],
+    is_counted: bool,
 ) -> np.ndarray:
     """[N, 3 + F] float64. ``lines`` are the whole file, if it is short enough to be at hand."""
     parse = partial(np.loadtxt, delimiter=separator, comments=None, quotechar='"', ndmin=2)
@@ -66,6 +72,8 @@ def _table(
         if 0 in columns:
             return parse(lines or path, skiprows=start, usecols=columns + extra, encoding="utf-8")
     lines = lines or path.read_text("utf-8-sig", "replace").split("\n")
+    if is_counted:  # Each scan starts with the number of its points.
+        lines = ["" if _is_count(line) else line for line in lines]
 
     rows = [line for line in lines[start:] if not _SKIPPED.match(line)]
     if separator != "," and any("," in row for row in rows):
@@ -79,6 +87,11 @@ def _table(
     except ValueError as error:
         for number, line in enumerate(lines[start:], start + 1):
             fields = _fields(line, separator)
+            if separator == "," and _QUOTED_COMMA.search(line):
+                raise InputError(
+                    f"line {number} has a comma within a number: {line[:60]!r}; "
+                    "save it with decimal points and no thousands separators"
+                ) from error
             is_point = all(i < len(fields) and _NUMBER.fullmatch(fields[i]) for i in columns)
             if not (is_point or _SKIPPED.match(line)):
                 raise InputError(f"line {number} is not a point: {line[:60]!r}") from error
@@ -86,6 +99,10 @@ def _table(
     # A feature that some rows lack is NaN there.
     cells = [dict(enumerate(_fields(row, separator))) for row in rows]
     return np.hstack([points, [[_number(row.get(at, "")) for at in extra] for row in cells]])
+
+
+def _is_count(line: str) -> bool:
+    return line.strip().isdecimal()
 
 
 def _number(field: str) -> float:
@@ -100,10 +117,12 @@ def _layout(lines: list[str]) -> tuple[int, str | None, list[int], list[str]]:
     named = [field for field in first if field]
     if named == list(map(str, range(len(named)))) and "." in "".join(lines[start + 1 : start + 3]):
         start += 1
-    headings = next((line for line in reversed(lines[:start]) if line.strip(_FILLER)), "")
-    names = _fields(headings.lstrip("#/ "), separator)
-    if columns := _named_columns(names):
-        return start, separator, columns, [] if names[columns[0]] == "0" else names
+    nearest = next((line for line in reversed(lines[:start]) if line.strip(_FILLER)), "")
+    for line in reversed(lines[:start]):  # A row of units may come between headings and values.
+        names = _fields(line.lstrip("#/ "), separator)
+        columns = _named_columns(names)
+        if columns and (line == nearest or len(names) == len(first)):
+            return start, separator, columns, [] if names[columns[0]] == "0" else names
     offset = 0
     if "." not in first[0]:
         sample = [_fields(line, separator) for line in lines[start:] if not _SKIPPED.match(line)]
