@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -68,3 +70,29 @@ def command(capsys):
         return status, *capsys.readouterr()
 
     return invoke
+
+
+@pytest.fixture
+def address(tmp_path):
+    """The workers start in another folder, and nothing restarts one that dies."""
+    distributed = pytest.importorskip("distributed")
+    (tmp_path / "elsewhere").mkdir()
+    with distributed.LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard": False}
+    ) as cluster:
+        options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1"]
+        start = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *options]
+        workers = [subprocess.Popen(start, cwd=tmp_path / "elsewhere") for _ in range(2)]
+        try:
+            cluster.wait_for_workers(2, timeout=120)
+            yield cluster.scheduler_address
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+@pytest.fixture
+def no_page(monkeypatch):
+    """Drawing takes longer than most of these runs do."""
+    monkeypatch.setattr("pointprobe.reporting.Report.draw", lambda *_: None)

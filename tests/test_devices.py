@@ -7,6 +7,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 import pointprobe as pp
+from pointprobe.attacks.engine.loop import Loop
+from pointprobe.attacks.registry import parse_attack
 from pointprobe.training.recipes import RECIPES
 
 CUDA = torch.device("cuda")
@@ -134,3 +136,121 @@ def test_generation_runs_there(gpu, tmp_path, monkeypatch):
     settings = {"samples": 2, "settings": {"epochs": 1, "batch_size": 2}, "transfer": ["pointnet"]}
     assert len(pp.generate("pointnet", data, "chair", tmp_path, **settings).quality) == 3
     assert gpu.far_products
+
+
+WAITS = {
+    "item",
+    "tolist",
+    "numpy",
+    "cpu",
+    "nonzero",
+    "unique",
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__index__",
+}
+
+
+class Counting(TorchFunctionMode):
+    """Counts the torch calls outside the model, and those that would wait for the device."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.waits, self.is_on = 0, [], False
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        if self.is_on:
+            self.calls += 1
+            tensors = [t for t in tree_leaves(arguments) if isinstance(t, Tensor)]
+            is_masked = "etitem" in function.__name__ and any(
+                t.dtype == torch.bool for t in tensors[1:]
+            )
+            is_upload = function.__name__ in ("tensor", "as_tensor", "new_tensor")
+            if is_masked or is_upload or (function.__name__ in WAITS and is_far(tensors[0])):
+                self.waits.append(function.__name__)
+        return function(*arguments, **keywords or {})
+
+
+def count_steps(attack, count, monkeypatch, defense=None):
+    """The calls and the waits of each step, and the calls of the whole attack."""
+    mode, steps, step = Counting(), [], Loop.step
+
+    class Model(torch.nn.Linear):
+        def forward(self, points):
+            was_on, mode.is_on = mode.is_on, False
+            logits = super().forward(points.amax(dim=1))
+            mode.is_on = was_on
+            return logits
+
+    def counted(loop, searches):
+        calls, waits = mode.calls, len(mode.waits)
+        searches = step(loop, searches)
+        steps.append((mode.calls - calls, mode.waits[waits:]))
+        return searches
+
+    monkeypatch.setattr(Loop, "step", counted)
+    model = pp.adapt(Model(3, 4).to("cuda"), probe_points=32)
+    model = model.behind(defense and pp.load_defense(defense))
+    data, goal = pp.Dataset(torch.randn(count, 32, 3)), pp.attacks.Untargeted([0] * count)
+    task = pp.attacks.Task.of(model.requires_grad_(False), data, goal, range(count), 0)
+    with mode:
+        mode.is_on = True
+        attack.propose(task, pp.Linf(0.001))
+    return steps, mode
+
+
+def test_a_step_of_pgd_makes_few_calls_whatever_the_batch(gpu, monkeypatch):
+    attack, original = pp.attacks.PGD(steps=40), Loop.step
+    few, in_all = count_steps(attack, 2, monkeypatch)
+    monkeypatch.setattr(Loop, "step", original)
+    many, in_all_for_many = count_steps(attack, 32, monkeypatch)
+    assert few == many and in_all.calls == in_all_for_many.calls
+    assert len(few) == 40 and max(calls for calls, _ in few) <= 100
+    assert len(in_all.waits) < 40
+    print("CALLS", few[1], in_all.calls / 40, len(in_all.waits))
+
+
+@pytest.mark.parametrize(
+    ("text", "defense"),
+    [
+        (name, None)
+        for name in [
+            "3d-adv",
+            "advpc-code",
+            "advpc-plus",
+            "apgd",
+            "knn",
+            "ss-attack",
+            "ops,samples=2",
+        ]
+    ]
+    + [("pgd", name) for name in ("srs", "sor+autoencoder", "pointcvar,copies=1")],
+)
+def test_no_step_waits_for_the_device_or_grows_with_the_batch(text, defense, gpu, monkeypatch):
+    attack, original, found = parse_attack(f"{text},steps=2"), Loop.step, []
+    for count in (2, 5):
+        monkeypatch.setattr(Loop, "step", original)
+        found.append(count_steps(attack, count, monkeypatch, defense)[0][1])
+    assert found[0] == found[1] and found[0][1] == []
+
+
+def test_finished_clouds_make_room_and_the_results_are_the_cpus(request):
+    class Mean(torch.nn.Linear):
+        capabilities = pp.Capabilities(batch_points=10**6)
+
+        def forward(self, points):
+            sizes.append(len(points) * points.requires_grad)
+            return super().forward(points.mean(dim=1))
+
+    sizes, model, points = [], Mean(3, 2), torch.randn(6, 8192, 3) / 10
+    model.weight.data, model.bias.data = torch.eye(2, 3), torch.zeros(2)
+    points[..., 0] += torch.tensor([0.5, 0.03, 0.03, 0.03, 0.2, 0.2])[:, None]
+    attack = pp.attacks.Adv3D(rounds=1)
+    expected = attack(model, points, [0] * 6, budget=pp.Linf(1))
+    request.getfixturevalue("gpu")
+    sizes.clear()
+    found = attack(model.to("cuda"), points, [0] * 6, budget=pp.Linf(1))
+    assert torch.equal(found.points, expected.points) and torch.equal(found.steps, expected.steps)
+    # Four fit. Three end within the first eight steps, and the other two then join the slow one.
+    assert [size for size in sizes if size][7:9] == [4, 3]

@@ -9,7 +9,16 @@ T = TypeVar("T")
 
 
 class InputError(ValueError):
-    """Bad data, settings or set-up. The message is one line and names the cause."""
+    """Bad data, settings or set-up. The message is one line and names the cause.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> try:
+        ...     pp.Linf(-1)
+        ... except pp.InputError as error:
+        ...     print(error)
+        a budget is a finite number from 0 up, unlike linf=-1
+    """
 
 
 def unknown_name(kind: str, name: str, choices: Collection[str]) -> InputError:

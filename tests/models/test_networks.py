@@ -168,3 +168,17 @@ thread.start(); thread.join()
 assert counts == [2, 2], counts
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+
+
+@pytest.mark.parametrize(
+    "name", ["pointnet", "pointnet2-ssg", "pointnet2-msg", "dgcnn", "autoencoder"]
+)
+def test_a_hook_on_any_layer_fires_and_changes_no_result(name, shapes):
+    model, points, fired = pp.load_model(name), shapes.points[:2], {}
+    expected = model(points)
+    layers = [m for m in model.modules() if not isinstance(m, torch.nn.ModuleList)]
+    for layer in layers:
+        layer.register_forward_hook(lambda layer, _, output: fired.update({layer: output}))
+    torch.testing.assert_close(model(points), expected, atol=2e-3, rtol=1e-3)
+    assert fired.keys() == set(layers)
+    assert not pp.adapt(model).capabilities.thread_safe

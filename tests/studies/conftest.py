@@ -87,9 +87,3 @@ class Project:
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path / "project")
-
-
-@pytest.fixture
-def no_page(monkeypatch):
-    """Drawing takes longer than these studies do."""
-    monkeypatch.setattr("pointprobe.reporting.Report.draw", lambda *_: None)

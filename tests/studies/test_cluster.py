@@ -1,8 +1,6 @@
 """A real scheduler and two worker processes, on loopback."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -10,25 +8,6 @@ import pointprobe as pp
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.usefixtures("no_page")
-
-
-@pytest.fixture
-def address(tmp_path):
-    """The workers start in another folder, and nothing restarts one that dies."""
-    (tmp_path / "elsewhere").mkdir()
-    with distributed.LocalCluster(
-        n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard": False}
-    ) as cluster:
-        options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1"]
-        start = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *options]
-        workers = [subprocess.Popen(start, cwd=tmp_path / "elsewhere") for _ in range(2)]
-        try:
-            cluster.wait_for_workers(2, timeout=120)
-            yield cluster.scheduler_address
-        finally:
-            for worker in workers:
-                worker.kill()
-                worker.wait()
 
 
 def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(address, project, command):

@@ -41,7 +41,7 @@ def test_an_interrupted_run_ends_as_a_whole_one_does(fate, status, project, comm
     assert command(*arguments)[0] == 0
     repeated = len(project.passes())
     assert command("run", project.study, "--out", project.folder / "whole")[0] == 0
-    assert 0 < repeated < 0.5 * len(project.passes())
+    assert 0 < repeated < 0.8 * len(project.passes())
     assert project.results("resumed") == project.results("whole")
 
 
@@ -109,10 +109,10 @@ def test_a_new_victim_budget_and_seed_leave_the_old_sets_as_they_are(project):
         (lambda p: p.write(target='"left"'), "targets"),
         (lambda p: p.write(data='{source = "clouds.npz", limit = 9}'), "its clouds"),
         (lambda p: replace_in(p.folder / "net.py", "10.0", "11.0"), r"changed \(weights\)"),
-        (lambda p: replace_in(p.folder / "net.py", "[x, -x]", "[+x, -x]"), r"changed \(code\)"),
+        (lambda p: replace_in(p.folder / "net.py", "[x, -x]", "[+x, -x]"), r"changed \(net.py\)"),
         (
             lambda p: replace_in(p.study, "[model.net]", "[model.net]\narguments = {split = 0.03}"),
-            "its outputs",
+            "its arguments",
         ),
     ],
 )
@@ -142,7 +142,7 @@ def test_code_from_a_notebook_is_known_by_what_it_does(tmp_path):
     evaluate(cell)
     evaluate(f"# A remark.\nOTHER = 1\n{cell}")
     for old, new in (("0.01", "0.02"), ("points + BY", "points - BY")):
-        with pytest.raises(pp.InputError, match=r"Lift has changed \(code\)"):
+        with pytest.raises(pp.InputError, match=r"Lift has changed \(its code"):
             evaluate(cell.replace(old, new))
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import geometry
-from .layers import Layer, edge_conv, fold, head, sample_rows
+from .layers import Layer, edge_conv, head, max_and_mean
 from .network import Network
 
 SLOPE = 0.2
@@ -33,7 +33,6 @@ class DGCNN(Network):
         for block in (self.conv1, self.conv2, self.conv3, self.conv4):
             x = edge_conv(x, geometry.knn(x, k), Layer.of(block), SLOPE)
             outputs.append(x)
-        x = torch.cat(outputs, dim=2)
-        (embedding,) = fold([Layer.of(self.conv5)], lambda: sample_rows(x))
+        x = max_and_mean(torch.cat(outputs, dim=2), Layer.of(self.conv5), SLOPE)
         layers = [Layer(self.linear1, self.bn6), Layer(self.linear2, self.bn7), Layer(self.linear3)]
-        return head(geometry.max_mean_pool(x, embedding, SLOPE), layers, dropout=0.5, slope=SLOPE)
+        return head(x, layers, dropout=0.5, slope=SLOPE)

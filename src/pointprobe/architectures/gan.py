@@ -16,8 +16,18 @@ _SAMPLED_TOGETHER = 32
 class GAN(Network):
     """A class-conditional generator and its critic. Called on clouds, the auxiliary classifier.
 
-    ``generator`` is any module with a ``noise_size``, from noise [B, noise_size]
-    and class numbers [B] to clouds [B, N, 3]. The default is the compact tree.
+    It is AdvGCGAN's pair (Dai et al. 2021), which ``train`` and ``generate`` take.
+
+    Args:
+        classes: How many classes it makes.
+        generator: Any module with a ``noise_size``, from noise [B, noise_size] and class numbers
+            [B] to clouds [B, N, 3]. The default is the compact tree.
+        critic: By default, a max-pooled MLP.
+
+    Example:
+        >>> import pointprobe as pp, torch
+        >>> pp.GAN(2).sample(torch.tensor([0, 1, 1])).shape
+        torch.Size([3, 1024, 3])
     """
 
     def __init__(

@@ -2,6 +2,7 @@
 
 In training, the statistics of a shared layer come from an evenly spaced sample of its input rows.
 Gradients flow through them as usual, and the layer itself still runs folded, on the kernels.
+A layer with a hook is not folded: its modules are called as they would be anywhere else.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,15 +28,49 @@ _folded: WeakKeyDictionary[nn.Module, tuple[Any, Affine]] = WeakKeyDictionary()
 class Layer(NamedTuple):
     linear: Linear
     norm: Norm | None = None
+    # The module that holds just those two, if there is one.
+    block: nn.Sequential | None = None
 
     @classmethod
     def of(cls, modules: Any) -> "Layer":
         """From a linear module, or from one paired with its batch-norm."""
-        return cls(modules) if isinstance(modules, nn.Linear) else cls(*modules)
+        if isinstance(modules, nn.Linear):
+            return cls(modules)
+        linear, norm = modules
+        return cls(linear, norm, modules if isinstance(modules, nn.Sequential) else None)
+
+    @property
+    def is_hooked(self) -> bool:
+        return any(has_hooks(module) for module in self if module is not None)
+
+    def call(self, x: Tensor) -> Tensor:
+        """On the last axis, through the modules themselves, so that their hooks fire."""
+        if isinstance(self.linear, nn.Linear):
+            return self._call(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+        if isinstance(self.linear, nn.Conv2d) and x.ndim == 3:
+            return self.call(x[:, :, None])[:, :, 0]
+        return self._call(x.movedim(-1, 1)).movedim(1, -1)
+
+    def _call(self, x: Tensor) -> Tensor:
+        if self.block is not None:
+            return self.block(x)
+        return self.linear(x) if self.norm is None else self.norm(self.linear(x))
 
     @property
     def learns_statistics(self) -> bool:
         return self.norm is not None and self.norm.training
+
+
+def has_hooks(module: nn.Module) -> bool:
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
+def call_all(x: Tensor, layers: Sequence[Layer]) -> Tensor:
+    """The plain path of a shared MLP: ReLUs between its layers, and none after the last."""
+    for layer in layers[:-1]:
+        x = layer.call(x).relu()
+    return layers[-1].call(x)
 
 
 def block(inputs: int, outputs: int) -> nn.Sequential:
@@ -52,6 +87,8 @@ def stack(*widths: int) -> nn.ModuleList:
 
 def linear(x: Tensor, layer: Any, slope: float = 1.0) -> Tensor:
     """A linear module with no batch-norm, and an activation, on the last axis."""
+    if has_hooks(layer):
+        return geometry.activate(Layer(layer).call(x), slope)
     return geometry.dense(x, _fold_running(Layer(layer)), slope)
 
 
@@ -90,7 +127,9 @@ def fold(layers: Sequence[Layer], draw: Callable[[], Tensor]) -> list[Affine]:
 
 def dense(x: Tensor, layer: Layer, slope: float = 0.0) -> Tensor:
     """Linear, batch-norm and activation on the last axis."""
-    linear, norm = layer
+    linear, norm, _ = layer
+    if layer.is_hooked:
+        return geometry.activate(layer.call(x), slope)
     if not (linear.training or layer.learns_statistics):
         return geometry.dense(x, _fold_running(layer), slope)
     y = F.linear(x, linear.weight.flatten(1), linear.bias)
@@ -99,7 +138,17 @@ def dense(x: Tensor, layer: Layer, slope: float = 0.0) -> Tensor:
 
 def pooled(x: Tensor, layers: Sequence[Layer]) -> Tensor:
     """A shared MLP and the maximum over points, with no activation after the last layer."""
+    if any(layer.is_hooked for layer in layers):
+        return call_all(x, layers).amax(dim=1)
     return geometry.pooled_mlp(x, fold(layers, lambda: sample_rows(x)))
+
+
+def max_and_mean(x: Tensor, layer: Layer, slope: float) -> Tensor:
+    """A shared layer and its activation, pooled over points both ways: [B, 2 out]."""
+    if layer.is_hooked:
+        features = geometry.activate(layer.call(x), slope)
+        return torch.cat([features.amax(dim=1), features.mean(dim=1)], dim=1)
+    return geometry.max_mean_pool(x, fold([layer], lambda: sample_rows(x))[0], slope)
 
 
 def head(x: Tensor, layers: Sequence[Layer], dropout: float = 0.0, slope: float = 0.0) -> Tensor:
@@ -122,12 +171,16 @@ def edge_conv(x: Tensor, neighbours: Tensor, layer: Layer, slope: float) -> Tens
         others, centres = x.flatten(0, 1).index_select(0, torch.cat([other, centre])).chunk(2)
         return torch.cat([others - centres, centres], dim=1)
 
+    if layer.is_hooked:
+        centres = x[:, :, None].expand(*neighbours.shape, -1)
+        edges = torch.cat([geometry.gather(x, neighbours) - centres, centres], dim=3)
+        return geometry.activate(layer.call(edges), slope).amax(dim=2)
     return geometry.edge_conv(x, neighbours, fold([layer], sample)[0], slope)
 
 
 def _observe(layer: Layer, sample: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and variance of the linear layer's output, noted in the running statistics."""
-    linear, norm = layer
+    linear, norm, _ = layer
     assert norm and norm.momentum and norm.running_mean is not None and norm.running_var is not None
     weight, centre = linear.weight.flatten(1), sample.mean(dim=0)
     centred = sample - centre
@@ -143,7 +196,7 @@ def _observe(layer: Layer, sample: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _fold(layer: Layer, mean: Tensor | None, variance: Tensor | None) -> Affine:
-    linear, norm = layer
+    linear, norm, _ = layer
     weight = linear.weight.flatten(1)
     if norm is None or mean is None or variance is None:
         return Affine(weight, linear.bias)
@@ -154,7 +207,7 @@ def _fold(layer: Layer, mean: Tensor | None, variance: Tensor | None) -> Affine:
 
 def _fold_running(layer: Layer) -> Affine:
     """Fold with the running statistics. Frozen layers are folded and packed only once."""
-    linear, norm = layer
+    linear, norm, _ = layer
     statistics = (None, None) if norm is None else (norm.running_mean, norm.running_var)
     scaling = () if norm is None else (norm.weight, norm.bias)
     tensors = [t for t in (linear.weight, linear.bias, *scaling, *statistics) if t is not None]

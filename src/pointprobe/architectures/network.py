@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..geometry import Clouds
 from .capabilities import Capabilities
 from .card import Card
+from .layers import has_hooks
 
 # The density for which the papers chose their neighbourhoods.
 DESIGN_POINTS = 1024
@@ -35,7 +36,7 @@ class Network(nn.Module):
 
     @property
     def capabilities(self) -> Capabilities:
-        has_kernels = geometry.has_kernels(next(self.parameters()))
+        has_kernels = geometry.has_kernels(next(self.parameters())) and not self.is_hooked
         return Capabilities(
             thread_safe=has_kernels,
             batch_invariant=has_kernels,
@@ -44,6 +45,11 @@ class Network(nn.Module):
             portable=True,
             batch_points=8192,
         )
+
+    @property
+    def is_hooked(self) -> bool:
+        """A hook is to see each batch whole, and in the caller's own thread."""
+        return any(map(has_hooks, self.modules()))
 
     @property
     def declared_interface(self) -> dict[str, Any]:
@@ -75,7 +81,7 @@ class Network(nn.Module):
         # The kernels' maxima skip NaN, which would pass for a prediction.
         if not np.isfinite(points.numpy(force=True)).all():
             raise InputError("the points contain NaN or infinity")
-        if any(m.training for m in self.modules()) or any(
+        if any(m.training or has_hooks(m) for m in self.modules()) or any(
             p.requires_grad for p in self.parameters()
         ):
             return self.compute(points)

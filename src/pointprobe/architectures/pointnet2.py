@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import geometry
-from .layers import Layer, fold, head, pooled, sample_positions
+from .layers import Layer, call_all, fold, head, pooled, sample_positions
 from .network import Network
 
 
@@ -38,6 +38,10 @@ def abstract(
     """One scale of a set abstraction. The channels ``xyz`` of ``x`` are ``points / unit``."""
     balls = geometry.ball_query(points, centres, scale.radius, scale.neighbours)
     centres = centres / unit
+    if any(layer.is_hooked for layer in layers):
+        members = geometry.gather(x, torch.where(balls < 0, balls[..., :1], balls).mT).clone()
+        members[..., xyz] -= centres[:, None]
+        return call_all(members, layers).amax(dim=1).relu()
 
     def sample() -> Tensor:
         member, centre = geometry.ball_pairs(balls, points.shape[1])

@@ -50,7 +50,7 @@ class GradientAttack(IterativeAttack):
     full_schedule: fields.FullSchedule = False
 
     def inert(self) -> dict[str, str]:
-        is_last, is_single = self.keep == "last", self.rounds == 1
+        is_last, is_single = self.keep == "last", self._round_count == 1
         has_soft_terms = self.is_penalised or self._overrides("regulariser")
         conditions = [
             (self.loss == "cross-entropy", "with loss=cross-entropy", ["kappa"]),
@@ -68,7 +68,7 @@ class GradientAttack(IterativeAttack):
                 "in one whole round",
                 ["full_schedule"],
             ),
-            (is_last and not self._rounds_differ, "with keep=last and no random_start", ["rounds"]),
+            (self._round_count < self.rounds, "with keep=last and no random_start", ["rounds"]),
         ]
         return {name: why for holds, why, names in conditions if holds for name in names}
 
@@ -85,9 +85,11 @@ class GradientAttack(IterativeAttack):
         return self._overrides("views")
 
     @property
-    def _rounds_differ(self) -> bool:
+    def _round_count(self) -> int:
+        """Rounds that run to their last iterate must differ, to be worth repeating."""
         bisects = self.shrink_budget or (self.is_penalised and self.bisect_penalty)
-        return self.random_start or bisects or self.relaxation < 1
+        differ = self.random_start or bisects or self.relaxation < 1
+        return self.rounds if differ or self.keep != "last" else 1
 
     @property
     def _only_grows(self) -> bool:
@@ -125,7 +127,7 @@ class GradientAttack(IterativeAttack):
 
     def round_rule(self) -> Rounds:
         return Rounds(
-            self.rounds,
+            self._round_count,
             self.random_start,
             bisect_penalty=self.is_penalised and self.bisect_penalty,
             shrink_budget=self.shrink_budget,
@@ -156,7 +158,7 @@ class GradientAttack(IterativeAttack):
     def typical_passes(self) -> float:
         """Rounds that may stop early took about a sixth of their steps on the bundled networks."""
         runs_out = self.full_schedule or self.keep in ("last", "latest")
-        return self.rounds * self.steps if runs_out else min(self.steps, self.rounds * 35)
+        return self._round_count * self.steps if runs_out else min(self.steps, self.rounds * 35)
 
     def adaptive(self) -> Attack:
         """The smallest iterate only just fools the attacker's own draw of a random defence."""
