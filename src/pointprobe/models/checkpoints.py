@@ -1,36 +1,29 @@
-"""Other people's checkpoints: reading them safely, and recognising the well-known ones."""
+"""Other people's checkpoints: finding the weights in them, and recognising the well-known ones."""
 
-import argparse
-import pickle
 import re
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..architectures.network import Network
-from ..errors import InputError
+from ..errors import InputError, look_up
 from ..files import reading
+from .unpickling import load_data_only
 from .weights import build
 
 State = dict[str, Tensor]
 
-_NESTS = ("model_state_dict", "state_dict", "model_state", "model", "net", "base_model")
+# Where scripts keep the model that they test, if a file has several.
+_NESTS = ("model_state_dict", "state_dict", "model_state", "model", "net", "base_model", "network")
 _WRAPPERS = ("module.", "_orig_mod.", "model.", "net.")
-
-# Plain data that training scripts save beside the weights, such as a NumPy accuracy.
-_NUMPY_SCALAR = np.float64().__reduce__()[0]
-_HARMLESS: list[Any] = [
-    argparse.Namespace,
-    np.dtype,
-    _NUMPY_SCALAR,
-    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
-    *(type(np.dtype(name)) for name in ("f4", "f8", "i4", "i8")),
-]
+# What DataParallel and torch.compile put into the keys of whichever part they wrap.
+_WRAPPER_PARTS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
+# Counters that thop and batch normalisation keep, and that change no output.
+_COUNTERS = ("total_ops", "total_params", "num_batches_tracked")
 
 # IF-Defense puts a layer and its norm in one Sequential.
 _RENAMES = (
@@ -52,53 +45,148 @@ _SIGNATURES = {
 
 
 def read_state(path: Path) -> State:
-    """The tensors in a checkpoint, out of any nesting. No pickled code is ever run."""
+    """The weights in a checkpoint, out of any nesting. Nothing in it is ever run."""
+    states = _read_states(path)
+    most = max(map(len, states.values()))
+    known = [key for key in states if _is_usual(key)]
+    return states[_preferred(known or [k for k in states if len(states[k]) == most], path)]
+
+
+def load_checkpoint(module: nn.Module, path: Path, key: str | None = None) -> tuple[str, ...]:
+    """Load the state dict under ``key``, or else the one that fits. Returns notes on the choice."""
+    states = _read_states(path)
+    if key is not None:
+        return load_state(module, look_up(f"state dict of {path}", key, states), path)
+    own = {_plain(name) for name in module.state_dict()}
+    fits = {name: _prefixes(own, {_plain(k) for k in state}) for name, state in states.items()}
+    fitting = [name for name in states if fits[name]]
+    if not fitting:  # The largest gives the most telling error.
+        return load_state(module, max(states.values(), key=len), path)
+    key = _preferred(fitting, path)
+    notes = load_state(module, states[key], path)
+    if others := [name for name in fitting if name != key]:
+        notes += (f"has the weights under {key!r} in {path}, not those under {_listed(others)}",)
+    return notes
+
+
+def load_state(module: nn.Module, state: State, path: Path) -> tuple[str, ...]:
+    """Load every tensor of the module, or say which one does not fit.
+
+    Returns notes on what else ``state`` holds, beside the model or around it.
+    """
+    own = module.state_dict()
+    names, saved = _by_plain_name(own), _by_plain_name(state)
+    if len(names) < len(own) or len(saved) < len(state):  # A layer is itself called `module`.
+        names, saved = {key: key for key in own}, {key: key for key in state}
+    prefix = _prefix(names, saved, path)
+    found = {}
+    for name, key in names.items():
+        if prefix + name in saved:
+            found[key] = state[saved.pop(prefix + name)]
+        elif key.endswith(_COUNTERS):
+            found[key] = own[key]
+        else:
+            raise InputError(f"{path} does not fit the model: {key} is missing")
+        if not nn.parameter.is_lazy(own[key]) and own[key].shape != found[key].shape:
+            raise InputError(
+                f"{path} does not fit the model: {key} is {list(found[key].shape)}, "
+                f"not {list(own[key].shape)}"
+            )
+    left = {name: key for name, key in saved.items() if not name.endswith(_COUNTERS)}
+    for name, key in left.items():
+        if name.startswith(prefix):
+            raise InputError(f"{path} does not fit the model: {key} is unexpected")
+    module.load_state_dict(found)
+    return (f"has no place for {_listed(left.values())} of {path}",) if left else ()
+
+
+def _read_states(path: Path) -> dict[str, State]:
+    """Every table of tensors in the file, by its dotted place there. The top is ``""``."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist")
     with reading(path):
         if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        try:
-            with torch.serialization.safe_globals(_HARMLESS):
-                saved = torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
+            return {"": load_file(path)}
+        saved, had_objects = load_data_only(path)
+        states, seen, pending = {}, set(), deque([("", saved)])
+        while pending:
+            place, value = pending.popleft()
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            entries: dict[str, Any] = {}
+            if isinstance(value, Mapping):  # An optimiser's state has numbers for keys.
+                entries = {key: item for key, item in value.items() if isinstance(key, str)}
+                if state := {k: item for k, item in entries.items() if isinstance(item, Tensor)}:
+                    states[place] = state
+            elif isinstance(value, list | tuple):
+                entries = {str(position): item for position, item in enumerate(value)}
+            pending += [(f"{place}.{key}".lstrip("."), item) for key, item in entries.items()]
+        if states:
+            return states
+        if had_objects:
             raise InputError(
-                "it is damaged or holds pickled objects, which could run code; "
+                "it holds pickled objects, which could run code, and no state dict; "
                 "save model.state_dict() instead"
-            ) from error
-        while isinstance(saved, Mapping):
-            if saved and all(isinstance(value, Tensor) for value in saved.values()):
-                return dict(saved)
-            saved = next(
-                (saved[key] for key in _NESTS if isinstance(saved.get(key), Mapping)), None
             )
         raise InputError("it holds no state dict")
 
 
-def _unwrapped(state: State, until: Any = ()) -> State:
-    """Without the prefixes that DataParallel and the like add, unless the keys are wanted so."""
-    while not state.keys() & until:
-        prefix = next((p for p in _WRAPPERS if all(key.startswith(p) for key in state)), None)
-        if prefix is None:
-            break
-        state = {key.removeprefix(prefix): tensor for key, tensor in state.items()}
+def _is_usual(place: str) -> bool:
+    return all(part in _NESTS for part in place.split("."))
+
+
+def _preferred(places: list[str], path: Path) -> str:
+    usual = [place for place in places if _is_usual(place)]
+    if usual:
+        return min(usual, key=lambda place: _NESTS.index(place.partition(".")[0]))
+    if len(places) > 1:
+        raise InputError(
+            f"{path} holds weights under {_listed(places)}; choose with --weights {path}:KEY"
+        )
+    return places[0]
+
+
+def _plain(key: str) -> str:
+    return _WRAPPER_PARTS.sub("", key)
+
+
+def _by_plain_name(state: State) -> dict[str, str]:
+    return {_plain(key): key for key in state}
+
+
+def _prefixes(names: Collection[str], saved: Collection[str]) -> list[str]:
+    """Those under which all of a model's keys are saved."""
+    needed = [name for name in names if not name.endswith(_COUNTERS)]
+    if not needed:
+        return [""]
+    starts = [key.removesuffix(needed[0]) for key in saved if f".{key}".endswith(f".{needed[0]}")]
+    return [start for start in starts if all(start + name in saved for name in needed)]
+
+
+def _prefix(names: Collection[str], saved: Collection[str], path: Path) -> str:
+    """Of the model's keys, where it was saved as a part of something larger."""
+    complete = _prefixes(names, saved)
+    usual = [prefix for prefix in ("", *_WRAPPERS) if prefix in complete]
+    if len(complete) > 1 and not usual:
+        raise InputError(f"{path} holds the model several times, under {_listed(complete)}")
+    if complete:
+        return (usual or complete)[0]
+    # None fits, and the nearest gives the most telling error.
+    return max(("", *_WRAPPERS), key=lambda start: sum(start + name in saved for name in names))
+
+
+def _listed(names: Collection[str]) -> str:
+    shown = ", ".join(map(repr, list(names)[:3]))
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
+
+
+def _unwrapped(state: State) -> State:
+    """Without the prefixes that DataParallel and the like add to every key."""
+    for prefix in _WRAPPERS:
+        if state and all(key.startswith(prefix) for key in state):
+            return _unwrapped({key.removeprefix(prefix): value for key, value in state.items()})
     return state
-
-
-def load_state(module: nn.Module, state: State, path: Path) -> None:
-    """Load every tensor, or say which one does not fit."""
-    own = module.state_dict()
-    state = _unwrapped(state, until=own.keys())
-    # Old checkpoints lack the batch counter, which changes no output.
-    state = {key: own[key] for key in own if key.endswith("num_batches_tracked")} | state
-    for key in [*own, *state]:
-        if key not in state or key not in own:
-            fault = "missing" if key in own else "unexpected"
-            raise InputError(f"{path} does not fit the model: {key} is {fault}")
-        if not nn.parameter.is_lazy(own[key]) and own[key].shape != state[key].shape:
-            raise InputError(
-                f"{path} does not fit the model: {key} is {list(state[key].shape)}, "
-                f"not {list(own[key].shape)}"
-            )
-    module.load_state_dict(state)
 
 
 def load_known_layout(path: Path, expected: str | None, **arguments: Any) -> Network:
@@ -116,9 +204,9 @@ def load_known_layout(path: Path, expected: str | None, **arguments: Any) -> Net
     if expected not in (None, found):
         raise InputError(f"{path} holds a {found}, not a {expected}")
     if found != "dgcnn":
-        arguments["normals"] = state[_SIGNATURES[found]].shape[1] == 6
+        arguments.setdefault("normals", state[_SIGNATURES[found]].shape[1] == 6)
     if found == "pointnet":
-        arguments["feature_transform"] = "feat.fstn.conv1.weight" in state
+        arguments.setdefault("feature_transform", "feat.fstn.conv1.weight" in state)
     network = build(found, len(output), **arguments)
     load_state(network, state, path)
     return network.eval().requires_grad_(False)
