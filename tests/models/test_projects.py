@@ -62,3 +62,47 @@ def test_random_weights_are_told_from_those_that_the_code_loads(tmp_path):
     assert "random weights" in pp.load_model(f"{tmp_path}/net.py:Net").doubts[0]
     assert not pp.load_model(f"{tmp_path}/net.py:Net", weights=tmp_path / "w.pth").doubts
     assert not pp.load_model(f"{tmp_path}/net.py:trained").doubts
+
+
+NET = "\ndef net(x):\n    return SCALE * x[:, 0]"
+LAYOUTS = {
+    "siblings without a package": {
+        "core/models/net.py": "from .parts import SCALE" + NET,
+        "core/models/parts.py": "SCALE = 2",
+    },
+    "a repository that is a package without saying so": {
+        "core/models/net.py": "from ..ops import SCALE" + NET,
+        "core/models/__init__.py": "from . import net",
+        "core/ops/__init__.py": "from ...top import SCALE",
+        "top.py": "SCALE = 2",
+    },
+    "imports from the repository's root": {
+        "core/models/net.py": "from utils.misc import SCALE" + NET,
+        "utils/misc.py": "SCALE = 2",
+    },
+    "a registry that takes each name once": {
+        "core/models/net.py": "from utils import NAMES\nNAMES += [1]\nSCALE = 2 * len(NAMES)" + NET,
+        "core/models/__init__.py": "import models.net",
+        "core/models/utils.py": "",
+        "core/utils.py": "NAMES = []",
+    },
+    "options parsed on import": {
+        "core/models/net.py": "import argparse\nparser = argparse.ArgumentParser()\n"
+        "parser.add_argument('--scale', default=2)\nSCALE = parser.parse_args().scale" + NET,
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_file_imports_as_in_its_repository(layout, repository, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["pointprobe", "evaluate"])
+    folder, path = repository(LAYOUTS[layout]), sys.path[:]
+    assert pp.load_model(f"{folder}/core/models/net.py:net")(POINTS).tolist() == [[2, 2, 2]]
+    assert (sys.path, sys.argv) == (path, ["pointprobe", "evaluate"])
+    assert not [m for m in sys.modules.values() if str(folder) in str(getattr(m, "__spec__", ""))]
+
+
+def test_a_folder_with_the_name_of_a_library_does_not_hide_it(repository):
+    code = "import json\nfrom .parts import TEXT\nSCALE = json.loads(TEXT)" + NET
+    folder = repository({"json/net.py": code, "json/parts.py": "TEXT = '2'"})
+    assert pp.load_model(f"{folder}/json/net.py:net")(POINTS).tolist() == [[2, 2, 2]]

@@ -1,7 +1,7 @@
 """The model under test: any classifier, made to take [B, N, 3] and return logits."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -52,6 +52,8 @@ class Classifier(nn.Module):
         is_random: Whether the model draws random numbers even in eval mode.
         trained_on: Fingerprints of clouds that its weights are known to have been trained on.
         doubts: What loading it found to be wrong, as sentences that follow its name.
+        notes: What loading it did that the user should know, as such sentences too.
+        arguments: What its constructor was given, by dotted name, as ``load_model`` takes them.
 
     Shapes:
         Clouds [B, N, 3], or a list of [N, 3], give logits [B, K].
@@ -69,6 +71,8 @@ class Classifier(nn.Module):
     is_random: bool
     trained_on: frozenset[str]
     doubts: tuple[str, ...]
+    notes: tuple[str, ...]
+    arguments: Mapping[str, Any]
 
     def __init__(
         self,
@@ -79,6 +83,8 @@ class Classifier(nn.Module):
         is_random: bool = False,
         trained_on: frozenset[str] = frozenset(),
         doubts: tuple[str, ...] = (),
+        notes: tuple[str, ...] = (),
+        arguments: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         super().__setattr__("model", model)
@@ -90,6 +96,8 @@ class Classifier(nn.Module):
             is_random=is_random,
             trained_on=trained_on,
             doubts=doubts,
+            notes=notes,
+            arguments=dict(arguments or {}),
         )
 
     def __setattr__(self, name: str, value: Any) -> None:

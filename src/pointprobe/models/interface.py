@@ -84,6 +84,9 @@ def _batch_logits(model: Model, interface: Interface, points: Tensor) -> Tensor:
     if interface.output_key is not None:
         scores = scores[interface.output_key]
     scores = scores.reshape(len(points), -1).float()
+    if scores.shape[1] == 1:  # The score of the second of two classes.
+        first = 1 - scores if interface.output == "probabilities" else torch.zeros_like(scores)
+        scores = torch.cat([first, scores], dim=1)
     if interface.output == "probabilities":
         return scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
     return scores

@@ -1,27 +1,27 @@
 """`load_model`: from a name, a file or the user's code to a module."""
 
-import inspect
+import json
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
 from torch import nn
 
-from ..architectures.network import DESIGN_POINTS, Network
+from ..architectures.network import Network
 from ..architectures.registry import ARCHITECTURES
-from ..data.shapes import probe_clouds
-from ..errors import InputError, describe, unknown_name
-from ..randomness import seeded
-from ..user_code import imported
-from .checkpoints import load_known_layout, load_state, read_state
-from .classifier import Classifier
-from .interface import Model
-from .modes import frozen, switch_mode
+from ..errors import InputError, unknown_name
+from ..files import reading
+from ..user_code import is_reference
+from ..user_code.arguments import dotted
+from .building import Blueprint, classifier_from_code
+from .checkpoints import load_known_layout
+from .devices import check_device, move
+from .interface import Interface
+from .modes import switch_mode
 from .probing import adapt
 from .programs import fixed_sizes, load_program
-from .weights import BUNDLED, bundled_names, load_weights, read_card, read_trained_on
+from .weights import BUNDLED, bundled_names, load_weights, read_card, read_metadata
 
 Source = str | PathLike[str]
 N = TypeVar("N", bound=Network)
@@ -35,6 +35,7 @@ def load_model(
     *,
     weights: Source | None = None,
     arguments: Mapping[str, Any] | None = None,
+    device: str = "auto",
     **interface: Any,
 ) -> nn.Module:
     """Load a model, in eval mode.
@@ -43,7 +44,12 @@ def load_model(
         source: A bundled name; a weight file or checkpoint; a TorchScript or ``torch.export``
             file; or code, as ``file.py:name`` or ``package.module:name``. The last three are run.
         weights: A checkpoint to load into the code's model, or into a built-in architecture.
-        arguments: Keywords for the model's constructor.
+            ``FILE:KEY`` chooses among several state dicts. A file that pointprobe saved brings
+            defaults for ``arguments`` and the interface.
+        arguments: Keywords for the model's constructor. ``args.k`` is a field of the namespace
+            ``args``; ``x.yaml:section`` is read, and ``file.py:name`` is built.
+        device: Where to put it. "auto" takes code that was written for CUDA to a GPU that works,
+            and leaves any other model on the CPU.
         **interface: As for ``adapt``.
 
     Shapes:
@@ -55,24 +61,22 @@ def load_model(
         >>> model(pp.load_data("shapes", limit=2).points).shape
         torch.Size([2, 40])
     """
-    name, arguments = str(source), dict(arguments or {})
-    model: Model
+    check_device(device)
+    name, given = str(source), dotted(arguments or {})
     if name in ARCHITECTURES and weights is not None:
-        model, defaults = _from_file(Path(weights), name, arguments)
-    elif name in bundled_names():
-        model, defaults = _from_file(BUNDLED / f"{name}.safetensors", None, arguments)
-    elif Path(name).is_file() and not name.endswith(".py"):
+        return _from_file(Path(weights), name, given, interface, device)
+    if name in bundled_names() or (Path(name).is_file() and not name.endswith(".py")):
         if weights is not None:
             raise InputError(f"{name} holds its own weights, so it takes no others")
-        model, defaults = _from_file(Path(name), None, arguments)
-    elif ":" in name:
-        return _classifier_from_code(name, weights, arguments, interface)
-    else:
+        path = BUNDLED / f"{name}.safetensors" if name in bundled_names() else Path(name)
+        return _from_file(path, None, given, interface, device)
+    if not is_reference(name):
         raise _unknown(name)
-    if getattr(model, "card", None) and not interface.keys() - {"probe_points"}:
-        assert isinstance(model, nn.Module)
-        return model
-    return adapt(model, **defaults | interface)
+    file, key = (None, None) if weights is None else _file_and_key(weights)
+    saved_arguments, saved_interface = _saved_with(file) if file else ({}, {})
+    inherited = _not_replaced(saved_arguments, given)
+    blueprint = Blueprint(name, inherited | given, frozenset(inherited), file, key)
+    return classifier_from_code(blueprint, saved_interface | interface, device)
 
 
 def load_network(source: Source, kind: type[N], description: str) -> N:
@@ -83,9 +87,29 @@ def load_network(source: Source, kind: type[N], description: str) -> N:
     return network
 
 
-def _from_file(path: Path, expected: str | None, arguments: dict[str, Any]) -> tuple[Model, dict]:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist")
+def _from_file(
+    path: Path,
+    expected: str | None,
+    arguments: dict[str, Any],
+    interface: dict[str, Any],
+    device: str,
+) -> nn.Module:
+    saved_arguments, saved_interface = _saved_with(path)
+    arguments = saved_arguments | arguments
+    model, defaults = _read_model(path, expected, arguments)
+    if device != "auto":
+        model = move(model, device)
+    if getattr(model, "card", None) and not interface.keys() - {"probe_points"}:
+        declared = getattr(model, "declared_interface", None) or {}
+        if Interface(**declared | saved_interface) == Interface(**declared):
+            return model
+    return adapt(model, **defaults | saved_interface | interface).changed(arguments=arguments)
+
+
+def _read_model(
+    path: Path, expected: str | None, arguments: dict[str, Any]
+) -> tuple[nn.Module, dict[str, Any]]:
+    """The module, and what its kind of file says of its interface."""
     if card := read_card(path):
         if expected not in (None, card.architecture):
             raise InputError(f"{path} holds a {card.architecture}, not a {expected}")
@@ -98,56 +122,33 @@ def _from_file(path: Path, expected: str | None, arguments: dict[str, Any]) -> t
     return load_known_layout(path, expected, **arguments), _FOREIGN_FRAME
 
 
-def _classifier_from_code(
-    reference: str, weights: Source | None, arguments: dict[str, Any], interface: dict[str, Any]
-) -> Classifier:
-    classifier = adapt(_from_code(reference, weights, arguments, seed=0), **interface)
-    if weights is not None:
-        return classifier.changed(trained_on=read_trained_on(Path(weights)))
-    if not list(classifier.parameters()):
-        return classifier
-    # The code may load weights itself. If it does not, another seed builds another model.
-    twin = classifier.changed(model=_from_code(reference, None, arguments, seed=1))
-    points = classifier.interface.points or interface.get("probe_points", DESIGN_POINTS)
-    if torch.allclose(_sample_logits(classifier, points), _sample_logits(twin, points), atol=1e-4):
-        return classifier
-    return classifier.changed(
-        doubts=("has random weights, since none were loaded: give --weights",)
-    )
+def _file_and_key(weights: Source) -> tuple[Path, str | None]:
+    file, _, key = str(weights).rpartition(":")
+    if not Path(weights).is_file() and Path(file).is_file():
+        return Path(file), key
+    return Path(weights), None
 
 
-@torch.no_grad()
-def _sample_logits(classifier: Classifier, points: int) -> torch.Tensor:
-    with frozen(classifier.model), seeded(0):
-        return classifier(probe_clouds(1, points).to(classifier.device))
+def _saved_with(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments and the interface that a weight file carries."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist")
+    metadata = read_metadata(path)
+    with reading(path):
+        arguments, fields = (json.loads(metadata.get(k, "{}")) for k in ("arguments", "interface"))
+        interface = {name: value for name, value in fields.items() if value is not None}
+        Interface(**interface)
+        return dotted(arguments), interface
 
 
-def _from_code(
-    reference: str, weights: Source | None, arguments: dict[str, Any], seed: int
-) -> Model:
-    with seeded(seed), imported(reference) as model:
-        if arguments and isinstance(model, nn.Module):
-            raise InputError(f"{reference} is built already, so it takes no arguments")
-        if not isinstance(model, nn.Module) and (arguments or _builds_a_model(model)):
-            try:
-                model = model(**arguments)
-            except Exception as error:
-                raise InputError(f"building {reference} failed: {describe(error)}") from error
-    if isinstance(model, nn.Module):
-        switch_mode(model, training=False)
-        if weights is not None:
-            load_state(model, read_state(Path(weights)), Path(weights))
-    elif weights is not None:
-        raise InputError(f"{reference} gives no torch module to load {weights} into")
-    return model
-
-
-def _builds_a_model(found: Any) -> bool:
-    """A class or a function that needs no argument builds a model; any other function is one."""
-    try:
-        return inspect.isclass(found) or inspect.signature(found).bind() is not None
-    except (TypeError, ValueError):
-        return False
+def _not_replaced(saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A new value for an argument also does away with what was saved under the old one."""
+    changed = tuple(f"{name}." for name in given if name not in saved or saved[name] != given[name])
+    return {
+        name: value
+        for name, value in saved.items()
+        if name not in given and not name.startswith(changed)
+    }
 
 
 def _unknown(name: str) -> InputError:
@@ -157,6 +158,6 @@ def _unknown(name: str) -> InputError:
         )
     if name.endswith(".py"):
         return InputError(f"name the class or function too: {name}:NAME")
-    if Path(name).suffix:
+    if Path(name).suffix or {"/", "\\"} & set(name):
         return InputError(f"{name} does not exist")
     return unknown_name("model", name, bundled_names())

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ..architectures.network import DESIGN_POINTS
 from ..data.shapes import probe_clouds
-from ..errors import InputError, describe
+from ..errors import InputError
 from ..randomness import seeded
+from ..user_code.failures import explain
 from .classifier import Classifier
 from .interface import Interface, Layout, Model, first_parameter, logits_of, raw_output
 from .modes import frozen
@@ -24,6 +25,8 @@ _LAYOUTS: dict[Layout, str] = {
     "pyg-data": "a PyTorch Geometric batch with {} channels",
 }
 _SCORE_NAMES = ("logits", "log_probs", "probs", "probabilities", "scores", "pred", "out", "output")
+# A logit leaves [0, 1] on a shape at one of these sizes, where a probability cannot.
+_SCALES = (1, 0.01, 0.3, -1, 3, -30, 30)
 
 
 def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) -> Classifier:
@@ -49,19 +52,23 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
     if isinstance(model, Classifier):
         return model.changed(interface=model.interface.changed(**interface))
     if declared := getattr(model, "declared_interface", None):
-        trained_on = getattr(model, "trained_on", frozenset())
+        trained_on: frozenset[str] = getattr(model, "trained_on", frozenset())
         return Classifier(model, Interface(**declared | interface), trained_on=trained_on)
 
     points = interface.get("points") or probe_points
     failures: dict[str, str] = {}
-    for candidate in _candidates(model, Interface(**interface)):
+    candidates = list(_candidates(model, Interface(**interface)))
+    # A single score is the last resort, since a wrong layout can give one too.
+    for probe, candidate in product((_probed, _probed_for_one_score), candidates):
         clouds = probe_clouds(candidate.batch_size or 2, points).to(first_parameter(model).device)
         try:
             with frozen(model), seeded(0), torch.no_grad():
-                return _probed(model, candidate, clouds)
+                return probe(model, candidate, clouds)
         except Exception as error:
-            reason = str(error) if isinstance(error, InputError) else describe(error)
-            failures.setdefault(reason, _input_of(candidate))
+            if isinstance(error, ImportError) and not failures:  # No other input would help.
+                raise InputError(f"calling the model failed: {explain(error)}") from error
+            if probe is _probed:
+                failures.setdefault(explain(error), _input_of(candidate))
     tried = "; ".join(f"given {form}: {reason}" for reason, form in list(failures.items())[:2])
     raise InputError(f"the model accepts no known input of {points} points a cloud; {tried}")
 
@@ -76,6 +83,28 @@ def as_classifier(model: Model, points: int) -> Classifier:
 
 def _probed(model: Model, candidate: Interface, clouds: Tensor) -> Classifier:
     interface = _with_output(candidate, raw_output(model, candidate, clouds), len(clouds))
+    return _settled(model, interface, clouds)
+
+
+def _probed_for_one_score(model: Model, candidate: Interface, clouds: Tensor) -> Classifier:
+    """A model of two classes that gives only the second's logit or probability."""
+    scores = {
+        key: value
+        for key, value in _items(raw_output(model, candidate, clouds), candidate).items()
+        if isinstance(value, Tensor) and value.is_floating_point() and value.numel() == len(clouds)
+    }
+    key = min(scores, key=lambda key: key not in _SCORE_NAMES)
+    interface = candidate.changed(output_key=key, output=candidate.output or "logits")
+    if candidate.output is None:
+        values = torch.cat([logits_of(model, interface, clouds * s)[:, 1] for s in _SCALES])
+        if not ((values < 0) | (values > 1)).any():
+            interface = interface.changed(output="probabilities")
+    kind = "logit" if interface.output == "logits" else "probability"
+    note = f"has one output, which is read as the {kind} of the second of two classes"
+    return _settled(model, interface, clouds).changed(notes=(note,))
+
+
+def _settled(model: Model, interface: Interface, clouds: Tensor) -> Classifier:
     try:
         first = logits_of(model, interface, clouds[:1])
     except Exception:  # A model whose squeeze() swallows a batch of one is always given pairs.
@@ -88,7 +117,7 @@ def _probed(model: Model, candidate: Interface, clouds: Tensor) -> Classifier:
 
 def describe_interface(interface: Interface) -> str:
     where = "" if interface.output_key is None else f" as item {interface.output_key!r}"
-    normals = ", with normals estimated from the points" * bool(interface.normals)
+    normals = ", with normals estimated from the points" if interface.normals else ""
     return (
         f"takes {_input_of(interface)}{normals} ({interface.up} up, {interface.normalisation} "
         f"normalisation) and returns {interface.output}{where}"
@@ -120,17 +149,25 @@ def _wants_batch_vector(model: Model) -> bool:
         return False
 
 
-def _with_output(interface: Interface, output: Any, count: int) -> Interface:
-    """Find the class scores in a model's output, and tell probabilities from logits."""
+def _items(output: Any, interface: Interface) -> dict[Any, Any]:
+    """The parts of a model's output that may be its scores, by their key."""
     items: dict[Any, Any] = {None: output}
     if isinstance(output, Mapping):
         items = dict(output)
     elif isinstance(output, tuple | list):
         items = dict(enumerate(output))
+    return {key: value for key, value in items.items() if interface.output_key in (None, key)}
+
+
+def _with_output(interface: Interface, output: Any, count: int) -> Interface:
+    """Find the class scores in a model's output, and tell probabilities from logits."""
+    items = _items(output, interface)
+    if not items:
+        raise InputError(f"it returned no item {interface.output_key!r}")
     scores = {
         key: value.reshape(count, -1)
         for key, value in items.items()
-        if interface.output_key in (None, key) and _could_be_scores(value, count)
+        if _could_be_scores(value, count)
     }
     if not scores:
         found = {

@@ -1,13 +1,16 @@
 """Models saved with their code: TorchScript and ``torch.export`` files."""
 
+import copy
 import io
 import json
 import re
 import zipfile
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
+from torch.export.passes import move_to_device_pass
 
 from ..errors import InputError
 from ..files import reading
@@ -19,6 +22,8 @@ _NEVER_UNPICKLED = (
     r"(archive_format|archive_version|byteorder|\.data/[^/]+|models/[^/]+\.json|extra/.*"
     rf"|data/(weights|constants)/{_RAW_TENSOR})"
 )
+# The program from which each module was made, since only a program can change its device.
+_exported: WeakKeyDictionary[nn.Module, torch.export.ExportedProgram] = WeakKeyDictionary()
 
 
 def load_program(path: Path) -> nn.Module | None:
@@ -34,7 +39,22 @@ def load_program(path: Path) -> nn.Module | None:
                 return None
             _refuse_pickles(archive)
         with path.open("rb") as file:
-            return torch.export.load(file).module()
+            return _module_of(torch.export.load(file))
+
+
+def moved_module(module: nn.Module, device: str) -> nn.Module:
+    """``module.to(device)``; but a new module for a program, whose graph names devices too."""
+    if module not in _exported:
+        return module.to(device)
+    moved = _module_of(move_to_device_pass(copy.deepcopy(_exported[module]), device))
+    moved.load_state_dict(module.state_dict())
+    return moved
+
+
+def _module_of(program: torch.export.ExportedProgram) -> nn.Module:
+    module = program.module()
+    _exported[module] = program
+    return module
 
 
 def fixed_sizes(program: nn.Module) -> dict[str, int]:

@@ -1,5 +1,6 @@
-"""The user's own code: finding it, and importing it apart from any other project's."""
+"""The user's own code: finding it, importing it apart from any other project's, and running it."""
 
-from .references import import_object, imported, parse_arguments
+from .arguments import parse_arguments
+from .references import import_object, imported, is_reference
 
-__all__ = ["import_object", "imported", "parse_arguments"]
+__all__ = ["import_object", "imported", "is_reference", "parse_arguments"]

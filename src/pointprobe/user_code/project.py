@@ -9,14 +9,18 @@ import importlib
 import sys
 import sysconfig
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import decode_source, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
+
+from . import extensions
+from .support import Support
 
 _OUR_FOLDER = Path(__file__).resolve().parent.parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -40,12 +44,17 @@ def is_users(module: Any) -> bool:
 
 
 class Project:
-    """The folders from which one piece of the user's code imports, and what it has imported."""
+    """The folders from which one piece of the user's code imports, and what it has imported.
 
-    def __init__(self, folders: Sequence[Path]) -> None:
+    With ``support``, its import statements are also given what this machine lacks.
+    """
+
+    def __init__(self, folders: Sequence[Path], support: Support | None = None) -> None:
+        self.support = support
         self.paths = list(dict.fromkeys(map(str, folders)))
         self.modules: dict[str, ModuleType] = {}
         self._own_names: set[str] = set()
+        self._displaced: dict[str, ModuleType] = {}
         self._is_active = False
         importlib.invalidate_caches()
 
@@ -57,7 +66,7 @@ class Project:
                 yield
                 return
             self._own_names |= self._shadowed_names()
-            others, path = self._take_modules(), sys.path[:]
+            self._displaced, path = self._take_modules(self._own_names), sys.path[:]
             sys.modules.update(self.modules)
             sys.path[:0] = self.paths
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -70,8 +79,8 @@ class Project:
                 added = [entry for entry in sys.path if entry not in {*path, *self.paths}]
                 self.paths += [entry for entry in added if not is_installed(entry)]
                 sys.path[:] = path + [entry for entry in added if is_installed(entry)]
-                self.modules = self._take_modules()
-                sys.modules.update(others)
+                self.modules = self._take_modules(self._own_names)
+                sys.modules.update(self._displaced)
 
     def import_file(self, path: Path, name: str) -> ModuleType:
         """Within ``active``: run the file as the module ``name``."""
@@ -82,6 +91,19 @@ class Project:
         module = sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(module)
         return module
+
+    def import_package(self, folder: Path, name: str) -> None:
+        """Within ``active``: make ``name`` this folder, whatever else has that name."""
+        if str(folder) in getattr(sys.modules.get(name), "__path__", ()):
+            return
+        if name not in self._own_names:
+            self._own_names.add(name)
+            self._displaced |= self._take_modules({name})
+        if (folder / "__init__.py").exists():
+            self.import_file(folder / "__init__.py", name)
+        else:
+            sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
+            sys.modules[name].__path__.append(str(folder))
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """For Python's import system, which finds whatever this leaves to it."""
@@ -97,13 +119,21 @@ class Project:
             spec.loader = _Loader(name, spec.loader.path, self)
         return spec
 
-    def import_late(self, name: str, *arguments: Any, **keywords: Any) -> ModuleType:
+    def import_late(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
         """The project's ``__import__``, since a function may import long after it was loaded."""
-        top, level = name.partition(".")[0], keywords.get("level", [*arguments, 0, 0, 0, 0][3])
-        if not level and top in sys.modules and not is_users(sys.modules[top]):
-            return builtins.__import__(name, *arguments, **keywords)
-        with self.active():
-            return builtins.__import__(name, *arguments, **keywords)
+        top = "" if level else name.partition(".")[0]
+        if self.support and top in extensions.NAMES:
+            with nullcontext() if top in self.support.is_served else self.active():
+                if ours := self.support.extension(name, fromlist or ()):
+                    return ours
+        is_shared = top in sys.modules and not is_users(sys.modules[top])
+        with nullcontext() if is_shared and top not in self._own_names else self.active():
+            module = builtins.__import__(name, globals, locals, fromlist, level)
+        if self.support and globals:
+            return self.support.seen_by(globals.get("__file__"), module)
+        return module
 
     def _shadowed_names(self) -> set[str]:
         """Of the caller's own modules, those of which this project has a namesake."""
@@ -115,8 +145,9 @@ class Project:
             if Path(folder, name).is_dir() or Path(folder, f"{name}.py").is_file()
         }
 
-    def _take_modules(self) -> dict[str, ModuleType]:
-        names = [name for name in list(sys.modules) if name.partition(".")[0] in self._own_names]
+    @staticmethod
+    def _take_modules(packages: set[str]) -> dict[str, ModuleType]:
+        names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
         return {name: sys.modules.pop(name) for name in names}
 
 
@@ -127,11 +158,18 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         # Never cached bytecode, which misses an edit of the same length within the same second.
-        return self.source_to_code(self.get_data(self.path), self.path)
+        source = self.get_data(self.path)
+        if self.project.support:
+            self.project.support.sources[self.path] = decode_source(source)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", SyntaxWarning)  # They would come back at every load.
+            return self.source_to_code(source, self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = vars(builtins) | {"__import__": self.project.import_late}
         super().exec_module(module)
+        if self.project.support:
+            self.project.support.redirect_backward_passes(self.path, module)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SourceFileLoader, (self.name, self.path)
