@@ -103,6 +103,7 @@ def test_each_form_reaches_the_model(name, arguments, expected, load):
         ("Net", "args=cfgs/a.yaml:model args.unused=2", "never reads args.unused"),
         ("Net", "args.scale=1 args.scale=2", "args.scale is given twice"),
         ("Net", "args=3 args.scale=2", "args is 3, so it has no field scale"),
+        ("Net", "args=cfgs/a.yaml args.scale.k=2", "args.scale is 7, so it has no fields"),
         ("Net", "args=cfgs/b.yaml", "cfgs/b.yaml does not exist"),
         ("Net", "args=cfgs/a.yaml:modle", "did you mean 'model'"),
         ("Outer", "features=layers.py:Scale features.size=1", "unknown .* argument 'size'"),

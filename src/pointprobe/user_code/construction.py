@@ -74,7 +74,10 @@ class Construction:
         if inner and not isinstance(value, Namespace):
             raise InputError(f"{name} is {value!r}, so it has no field {next(iter(inner))}")
         for field, (given, deeper) in _grouped(inner).items():
-            given = dict.get(value, field, _ABSENT) if given is _ABSENT else given
+            if given is _ABSENT and field in value:
+                given = dict.get(value, field)
+                if not isinstance(given, Namespace):  # A file's text is never taken for code.
+                    raise InputError(f"{name}.{field} is {given!r}, so it has no fields")
             value[field] = self._value(f"{name}.{field}", given, deeper)
             self._fields[f"{name}.{field}"] = value, field
         return value
@@ -167,7 +170,7 @@ class _Tracer:
     def _fail(self, *_: Any) -> Any:
         raise TypeError("the value was used")
 
-    __bool__ = __eq__ = __hash__ = _fail
+    __bool__ = __eq__ = __hash__ = __str__ = _fail
 
 
 def _drops(function: Callable[..., Any], keywords: Mapping[str, Any], name: str) -> bool:
