@@ -5,6 +5,7 @@ import torch
 import pointprobe as pp
 from pointprobe.attacks import L2, Attack, Linf, PointL2, Points
 from pointprobe.attacks.core.budgets import parse_budget
+from pointprobe.randomness import Draws
 
 BALLS = [Linf, L2, PointL2]
 
@@ -33,9 +34,14 @@ def test_an_enforced_budget_holds_after_rounding_and_then_changes_nothing(kind, 
     assert torch.equal(budget.enforce(clean, points), points)
 
 
+def controls(clean, points):
+    random = np.random.default_rng(0)
+    return [Attack().control(*pair, random) for pair in zip(clean, points, strict=True)]
+
+
 @pytest.mark.parametrize("kind", BALLS)
 def test_noise_fills_the_budget(kind):
-    noise = kind(0.3).noise(2000, np.random.default_rng(0))[None]
+    noise = kind.noise(Draws.by_position(0, torch.tensor([0])), 2000, torch.tensor([0.3]))
     assert kind.distance(noise, 0 * noise).item() == pytest.approx(0.3, rel=0.01)
     assert noise.mean().abs() < 0.05 * noise.std()
 
@@ -43,7 +49,7 @@ def test_noise_fills_the_budget(kind):
 def test_the_noise_control_has_the_attacks_norms_and_not_its_direction():
     clean = torch.randn(4, 500, 3)
     points = clean + torch.rand(4, 500, 3) * torch.rand(4, 1, 1)
-    control = torch.stack(Attack().controls(clean, points, seed=0))
+    control = torch.stack(controls(clean, points))
     for kind in BALLS:
         torch.testing.assert_close(kind.distance(control, clean), kind.distance(points, clean))
     alignment = torch.cosine_similarity((control - clean).flatten(1), (points - clean).flatten(1))
@@ -76,10 +82,10 @@ def test_points_counts_what_was_added_and_dropped():
 
 def test_the_control_drops_or_adds_as_many_points_as_far_out():
     clean = 9 * torch.eye(3)[None].repeat(1, 20, 1) + torch.randn(1, 60, 3) / 1e4
-    (fewer,) = Attack().controls(clean, clean[:, :40], seed=0)
+    (fewer,) = controls(clean, clean[:, :40])
     assert Points.distance(fewer[None], clean).item() == 20
     assert not torch.equal(fewer, clean[0, :40])
-    (more,) = Attack().controls(clean, torch.cat([clean, clean[:, :5] + 0.1], dim=1), seed=0)
+    (more,) = controls(clean, torch.cat([clean, clean[:, :5] + 0.1], dim=1))
     assert torch.equal(more[:60], clean[0])
     gaps = torch.cdist(more[60:], clean[0]).amin(dim=1)
     assert gaps.tolist() == pytest.approx([0.03**0.5] * 5, abs=2e-3)

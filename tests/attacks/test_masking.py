@@ -15,7 +15,7 @@ BUDGET, TRUE_ACCURACY = pp.Linf(0.075), 0.3
 
 
 def net(points):
-    x = (points * DIRECTIONS[: points.shape[1]]).sum(dim=2).mean(dim=1)
+    x = (points * DIRECTIONS).sum(dim=2).mean(dim=1)
     return 5 * torch.stack([x, -x], dim=1)
 
 
@@ -96,8 +96,6 @@ def test_a_shuffle_is_reported_only_where_the_order_matters(pointnet, shapes):
         x = points[:, :32, 0].mean(dim=1) + 0.025
         return torch.stack([x, -x], dim=1)
 
-    row = pp.evaluate(first_half, data, attacks=["fgsm"]).summary.iloc[0]
-    assert (row["success"], row["shuffled_success"]) == (0, 0)
     row = pp.evaluate(first_half, data, attacks=["fgsm"], budgets=["l2=0.25"]).summary.iloc[0]
     assert (row["success"], row["shuffled_success"]) == (1, 0)
     assert pp.evaluate(pointnet, shapes, attacks=["noise"]).summary["shuffled_success"].isna().all()

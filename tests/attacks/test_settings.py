@@ -52,19 +52,26 @@ def outcome(attack):
     return [(result.points.tolist(), result.steps.tolist()) for result in results]
 
 
-@pytest.mark.parametrize("preset", PRESETS, ids=lambda attack: attack.label)
-def test_each_setting_changes_the_result_or_is_refused(preset):
-    usual, ignored = outcome(preset), []
-    for name, values in OTHER_VALUES.items():
-        value = next(value for value in values if value != getattr(preset, name))
-        try:
-            changed = preset.changed(**{name: value})
-        except pp.InputError as error:
-            assert "has no effect" in str(error)
-            continue
-        if changed.label != preset.label and outcome(changed) == usual:
-            ignored.append(name)
-    assert ignored == []
+# These act only in a search that gets far enough, which no check beforehand can know.
+CONDITIONAL = {"rounds", "loss", "kappa", "projection", "full_schedule"}
+
+
+def test_each_setting_changes_the_result_or_is_refused():
+    acted = set()
+    for preset in PRESETS:
+        usual = outcome(preset)
+        for name, values in OTHER_VALUES.items():
+            value = next(value for value in values if value != getattr(preset, name))
+            try:
+                changed = preset.changed(**{name: value})
+            except pp.InputError as error:
+                assert "has no effect" in str(error)
+                continue
+            if outcome(changed) != usual:
+                acted.add(name)
+            else:
+                assert name in CONDITIONAL or changed.label == preset.label, (preset.label, name)
+    assert acted == set(OTHER_VALUES)
 
 
 @pytest.mark.parametrize(

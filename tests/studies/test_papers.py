@@ -15,7 +15,7 @@ def test_a_study_covers_every_cell_of_its_tables(name):
         cells |= {
             key
             for victim in block.models
-            for attack in attacks
+            for attack in attacks.values()
             for budget in attack.budgets_among(budgets)
             for defense in ["none", *block.defenses]
             for key in [

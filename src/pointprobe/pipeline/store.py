@@ -142,6 +142,6 @@ def _arrays(piece: Piece) -> dict[str, Any]:
         "logits": piece.logits,
         "steps": steps,
         "masked": masked,
-        "weights": weights and np.frombuffer(weights, np.uint8),
+        "weights": None if weights is None else np.frombuffer(weights, np.uint8),
     }
     return {name: np.asarray(values) for name, values in arrays.items() if values is not None}

@@ -1,5 +1,6 @@
 """What an attack is given: clouds, a criterion, and the classifier's logits."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -185,7 +186,12 @@ def gradient_of(losses: Tensor, points: Tensor) -> Tensor:
     """Zero where it is missing or not finite, so that the other coordinates still move."""
     if not losses.requires_grad:
         return torch.zeros_like(points)
-    (gradient,) = torch.autograd.grad(losses.sum(), points, materialize_grads=True)
+    try:
+        (gradient,) = torch.autograd.grad(losses.sum(), points, materialize_grads=True)
+    except RuntimeError as error:
+        if not re.match("(the )?derivative for .* is not implemented", str(error)):
+            raise
+        return torch.zeros_like(points)
     return gradient.nan_to_num(0, 0, 0)
 
 
