@@ -16,7 +16,7 @@ from .data.saving import file_name
 from .defenses.registry import DefenseLike
 from .errors import InputError, check_whole
 from .files import check_unused, check_writable
-from .models.devices import check_device
+from .models.devices import check_device, own_device
 from .pipeline.experiment import Experiment, Observer
 from .pipeline.folders import (
     DifferentStudy,
@@ -89,14 +89,19 @@ def evaluate(
         [{'attack': 'pgd', 'budget': 'l2=1.8', 'clouds': 2}]
     """
     check_whole("seed", seed, 0)
-    chosen, limits = plan(attacks, budgets, out, device)
+    here = own_device(device, scheduler is not None)
+    chosen, limits = plan(attacks, budgets, out, here)
     spec, guards, observer = as_spec(model), named_defenses(defenses), observer or Observer()
     models = named_models([(name or spec.name(), spec)], transfer)
     parts = Parts(
-        models, dict(zip(chosen, listed(attacks) or [DEFAULT_ATTACK], strict=True)), guards, device
+        models,
+        dict(zip(chosen, listed(attacks) or [DEFAULT_ATTACK], strict=True)),
+        guards,
+        here,
+        device if scheduler else None,
     )
     if not isinstance(data, Dataset):
-        data = load_data(data, default_points=spec.load().interface.points, seed=seed)
+        data = load_data(data, default_points=spec.load(device=here).interface.points, seed=seed)
     victim, *others = models
     grid = Grid([victim], chosen, limits, others, list(guards), [int(seed)], adaptive)
     experiment = attack_experiment(
@@ -136,10 +141,13 @@ def run_study(
         >>> pp.run_study(study, "run").summary["attack"].tolist()
         ['fgsm', 'noise']
     """
-    study, home, folder, others = _prepared(study, out, reuse, device)
+    here = own_device(device, scheduler is not None)
+    study, home, folder, others = _prepared(study, out, reuse, here)
     observer, run = observer or Observer(), _run_in_free_folder if or_beside else _run
     with chdir(home):
-        return run(study.experiment(device, observer.note), folder, observer, scheduler, others)
+        experiment = study.experiment(here, observer.note)
+        experiment.parts.worker_device = device if scheduler else None
+        return run(experiment, folder, observer, scheduler, others)
 
 
 @torch.inference_mode(False)

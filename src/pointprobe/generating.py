@@ -16,7 +16,7 @@ from .data.loading import DataLike, load_splits
 from .defenses.registry import DefenseLike
 from .errors import InputError
 from .models import load_model
-from .models.devices import check_device, move
+from .models.devices import check_device, move, own_device
 from .pipeline.experiment import Observer
 from .pipeline.folders import check_folder
 from .pipeline.migrations import read_manifest
@@ -116,7 +116,9 @@ def generate(
         samples=samples,
         seed=seed,
     )
-    parts = Parts(models, {}, guards, device)
+    parts = Parts(
+        models, {}, guards, own_device(device, scheduler is not None), device if scheduler else None
+    )
     generating = _prepared(plan, parts, generator, data, reference, reading or {}, Path(out))
     return _run(generating, Path(out), reuse, scheduler, dry_run, progress)
 

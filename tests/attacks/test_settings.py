@@ -41,6 +41,7 @@ PRESETS = [
     IFGM(keep="strongest"),
     Adv3D(steps=12),
     Adv3D(steps=12, penalty="l2", penalty_weight=3, keep="strongest"),
+    Adv3D(steps=40, penalty="chamfer", penalty_weight=3, kappa=0),
     AdvPC(steps=12, autoencoder=lambda points: points / 2),
     AdvPCPlus(steps=6, gamma=0, finishing_steps=0),
 ]

@@ -76,7 +76,7 @@ def test_normals_come_from_the_attacked_points():
     classifier = pp.adapt(mean_normal, normals=True, output="logits")
     assert classifier.predict(flat, pp.Dataset(flat)).item() == 2
     assert classifier.predict(flat.flip(2), pp.Dataset(flat)).item() == 0
-    assert pp.adapt(nn.Sequential(nn.Linear(6, 1), nn.Flatten())).interface.normals
+    assert pp.adapt(nn.Sequential(nn.Linear(6, 1), nn.Flatten())).interface.channels == 6
 
 
 @pytest.mark.parametrize(("normalisation", "corner"), [("centroid", 3**-0.5), ("cube", 1)])

@@ -10,12 +10,14 @@ class Card(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
     architecture: str
     class_names: tuple[str, ...]
     up: Literal["z"] = "z"
     normalisation: Literal["unit sphere"] = "unit sphere"
     points: int
+    # In format 2: the per-point features that it takes, each with its offset and scale.
+    features: dict[str, tuple[float, float]] = {}
     command: str
     data: str
     data_licence: str

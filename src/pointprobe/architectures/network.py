@@ -28,7 +28,7 @@ class Network(nn.Module):
     classifies: ClassVar[bool] = True
     order_invariant: ClassVar[bool] = True
 
-    # 6 for a network that takes normals after the coordinates.
+    # More for a network that takes features after the coordinates.
     channels = 3
     card: Card | None = None
     # Fingerprints of its training clouds, where those came from a source without splits.
@@ -54,9 +54,12 @@ class Network(nn.Module):
     @property
     def declared_interface(self) -> dict[str, Any]:
         """What a probe would otherwise have to find."""
+        named = self.card.features if self.card else {}
         return {
             "layout": "bnc",
-            "normals": self.channels == 6,
+            "channels": self.channels,
+            "normals": False if self.channels == 3 or named else None,
+            "features": tuple(named) or None,
             "points": self.card.points if self.card else DESIGN_POINTS,
             "batch_size": 0,
             "output": "logits",
@@ -70,12 +73,20 @@ class Network(nn.Module):
         """The result, and the architecture's own term of the training loss."""
         return self.compute(points), 0.0
 
+    def standardised(self, points: Tensor) -> Tensor:
+        """With any features at the scale of coordinates, by the statistics on the card."""
+        if not (self.card and self.card.features):
+            return points
+        means, deviations = points.new_tensor([(0, 1)] * 3 + list(self.card.features.values())).T
+        return (points - means) / deviations
+
     def forward(self, points: Clouds) -> Tensor:
         return geometry.map_sizes(self._forward_batch, points)
 
     def _forward_batch(self, points: Tensor) -> Tensor:
         if points.ndim != 3 or points.shape[2] != self.channels or points.numel() == 0:
             raise InputError(f"expected [B, N, {self.channels}] points, got {list(points.shape)}")
+        points = self.standardised(points)
         if not geometry.has_kernels(points):
             return self.compute(points)
         # The kernels' maxima skip NaN, which would pass for a prediction.

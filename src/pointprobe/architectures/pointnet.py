@@ -60,10 +60,15 @@ class PointNet(Network):
     chunk_points = 16384
 
     def __init__(
-        self, classes: int = 40, *, feature_transform: bool = True, normals: bool = False
+        self,
+        classes: int = 40,
+        *,
+        feature_transform: bool = True,
+        normals: bool = False,
+        features: int = 0,
     ) -> None:
         super().__init__()
-        self.channels = 6 if normals else 3
+        self.channels = 6 if normals else 3 + features
         self.feat = Features(self.channels, feature_transform)
         self.fc1, self.bn1 = nn.Linear(1024, 512), nn.BatchNorm1d(512)
         self.fc2, self.bn2 = nn.Linear(512, 256), nn.BatchNorm1d(256)

@@ -100,10 +100,10 @@ class _PointNet2(Network):
     order_invariant = False
 
     def __init__(
-        self, classes: int, sa1: nn.Module, sa2: nn.Module, channels: int, normals: bool
+        self, classes: int, sa1: nn.Module, sa2: nn.Module, channels: int, features: int
     ) -> None:
         super().__init__()
-        self.channels = 6 if normals else 3
+        self.channels = 3 + features
         self.sa1, self.sa2, self.sa3 = sa1, sa2, GlobalLevel(channels, (256, 512, 1024))
         self.fc1, self.bn1 = nn.Linear(1024, 512), nn.BatchNorm1d(512)
         self.fc2, self.bn2 = nn.Linear(512, 256), nn.BatchNorm1d(256)
@@ -120,18 +120,20 @@ class _PointNet2(Network):
 
 
 class PointNet2SSG(_PointNet2):
-    def __init__(self, classes: int = 40, *, normals: bool = False) -> None:
-        sa1 = SingleScale(3 * normals, Scale(0.2, 32, (64, 64, 128)))
+    def __init__(self, classes: int = 40, *, normals: bool = False, features: int = 0) -> None:
+        features = 3 if normals else features
+        sa1 = SingleScale(features, Scale(0.2, 32, (64, 64, 128)))
         sa2 = SingleScale(128, Scale(0.4, 64, (128, 128, 256)))
-        super().__init__(classes, sa1, sa2, 256, normals)
+        super().__init__(classes, sa1, sa2, 256, features)
 
 
 class PointNet2MSG(_PointNet2):
     chunk_points = 4096
 
-    def __init__(self, classes: int = 40, *, normals: bool = False) -> None:
+    def __init__(self, classes: int = 40, *, normals: bool = False, features: int = 0) -> None:
+        features = 3 if normals else features
         sa1 = MultiScale(
-            3 * normals,
+            features,
             Scale(0.1, 16, (32, 32, 64)),
             Scale(0.2, 32, (64, 64, 128)),
             Scale(0.4, 128, (64, 96, 128)),
@@ -142,4 +144,4 @@ class PointNet2MSG(_PointNet2):
             Scale(0.4, 64, (128, 128, 256)),
             Scale(0.8, 128, (128, 128, 256)),
         )
-        super().__init__(classes, sa1, sa2, 640, normals)
+        super().__init__(classes, sa1, sa2, 640, features)

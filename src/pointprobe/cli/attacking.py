@@ -28,7 +28,8 @@ def evaluate(
     budget: Annotated[
         list[str] | None,
         Option(
-            help="linf=E, l2=E, point-l2=E or points=N; repeats. Default: linf=0.04.",
+            help="linf=E, l2=E, point-l2=E or points=N; repeats. E may be a length, "
+            "as in 2cm. Default: linf=0.04.",
             show_default=False,
         ),
     ] = None,
@@ -57,6 +58,7 @@ def evaluate(
     up: options.Up = None,
     labels: options.Labels = None,
     classes: options.Classes = None,
+    unit: options.Unit = "m",
     check: Annotated[bool, Option(help="Stop if the set-up looks wrong.")] = True,
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
@@ -65,11 +67,13 @@ def evaluate(
     """Attack a model, and write tables, the adversarial clouds and a report."""
     from .. import api
     from ..data import load_data
+    from ..models.devices import own_device
 
     least = threshold(fail_under)
-    api.plan(attack or [], budget or [], out, device)
+    here = own_device(device, scheduler is not None)
+    api.plan(attack or [], budget or [], out, here)
     victim = model_options.source(model)
-    classifier = victim.load(points)
+    classifier = victim.load(points, here)
     clouds = load_data(
         data,
         split,
@@ -79,6 +83,7 @@ def evaluate(
         up=up,
         labels=labels,
         classes=classes or [],
+        unit=unit,
         exclude=classifier.trained_on,
         seed=seed,
     )
@@ -119,11 +124,11 @@ def score(
     """Classify saved adversarial clouds with any model, without attacking again."""
     from .. import api
     from ..data import load_data
-    from ..pipeline.parts import distinct
+    from ..pipeline.parts import as_spec, distinct
 
     data = load_data(clouds, up=up, labels=labels, normalise=False)
     models: list[Any] = [model_options.source(model[0]), *model[1:]]
-    names = distinct([Path(source).name for source in model])
+    names = distinct([as_spec(source).name() for source in model])
     report = api.score(
         data, dict(zip(names, models, strict=True)), defenses=defense or [], out=out, device=device
     )

@@ -1,5 +1,6 @@
 """`classify`."""
 
+import glob
 from pathlib import Path
 from typing import Annotated
 
@@ -22,5 +23,12 @@ def classify(
     from ..studies.classification import classify_files
 
     classifier = model_options.load(model, points)
+    files = [found for file in files for found in _matches(file)]
     table, doubts = classify_files(classifier, files, points=points, up=up, top=top)
     print(table.to_string(index=False, float_format="{:.3f}".format), *doubts, sep="\n")
+
+
+def _matches(file: Path) -> list[Path]:
+    """Windows' shells leave a pattern such as *.ply to the program."""
+    found = [] if file.exists() else sorted(glob.glob(str(file)))  # noqa: PTH207
+    return [Path(name) for name in found] or [file]

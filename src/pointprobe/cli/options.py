@@ -42,12 +42,19 @@ Set = Annotated[
     ),
 ]
 Transfer = Annotated[
-    list[str] | None, text("Another model to try the clouds on; repeats.", "MODEL")
+    list[str] | None,
+    text(
+        "Another model to try the clouds on, then any ,weights=FILE ,up=y ,k=40; repeats.",
+        "MODEL",
+    ),
 ]
 Adaptive = Annotated[bool, Option(help="Also attack through each defence.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Device = Annotated[
-    str, Option(help="cpu, cuda, or auto: the built-in networks go to a GPU if there is one.")
+    str,
+    Option(
+        help="cpu, cuda, or auto: built-in networks and code for CUDA go to a GPU, if one works."
+    ),
 ]
 Scheduler = Annotated[str | None, text("Run the jobs on this Dask cluster.", "ADDRESS")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the sets and an estimated time, and stop.")]
@@ -61,16 +68,21 @@ FailUnder = Annotated[
 
 MODEL_HELP = "A bundled name, a weight, TorchScript or torch.export file, or FILE.py:NAME."
 Model = Annotated[str, Option(help=MODEL_HELP)]
-Weights = Annotated[Path | None, text("A checkpoint to load into the model.", "FILE")]
+Weights = Annotated[Path | None, text("A checkpoint to load into the model.", "FILE[:KEY]")]
 Arguments = Annotated[
     list[str] | None,
-    text("An argument for the model's constructor; repeats.", "NAME=VALUE", "--arg"),
+    text(
+        "For the model's constructor: k=20, args.k=20 or config=x.yaml; repeats.",
+        "NAME=VALUE",
+        "--arg",
+    ),
 ]
 ModelUp = Annotated[str | None, text("The up axis that the model was trained with.", "x|y|z")]
 Normalisation = Annotated[
     str | None,
     text(
-        "How the model's training clouds were placed and scaled.", "sphere|centroid|cube|original"
+        "How the model's training clouds were placed and scaled.",
+        "sphere|centroid|cube|cube-centroid|original",
     ),
 ]
 ClassNames = Annotated[
@@ -81,7 +93,17 @@ Layout = Annotated[
 ]
 Normals = Annotated[
     bool | None,
-    Option("--normals/--no-normals", help="Whether the model takes normals.", show_default=False),
+    Option(
+        "--normals/--no-normals",
+        help="Whether the model takes normals that are estimated from the points.",
+        show_default=False,
+    ),
+]
+Features = Annotated[
+    str | None, text("Which of the data's per-point features the model takes: a,b or all.", "NAMES")
+]
+Unit = Annotated[
+    str, Option(help="Of the data's coordinates, for budgets such as 2cm: m, cm or mm.")
 ]
 Output = Annotated[
     str | None, text("What the model returns, if the probe is wrong.", "logits|probabilities")
@@ -99,16 +121,17 @@ class ModelOptions:
     class_names: ClassNames = None
     layout: Layout = None
     normals: Normals = None
+    features: Features = None
     output: Output = None
     output_key: OutputKey = None
     batch_size: BatchSize = None
 
-    def load(self, source: str, points: int | None = None) -> "Classifier":
-        return self.source(source).load(points)
+    def load(self, source: str, points: int | None = None, device: str = "auto") -> "Classifier":
+        return self.source(source).load(points, device)
 
     def source(self, source: str) -> "ModelSpec":
         from ..data.layouts import read_lines
-        from ..pipeline.parts import ModelSpec
+        from ..pipeline.parts import as_spec
         from ..user_code import parse_arguments
 
         names, key = self.class_names, self.output_key
@@ -119,6 +142,7 @@ class ModelOptions:
             "class_names": [name.strip() for name in listed] if listed else None,
             "layout": self.layout,
             "normals": self.normals,
+            "features": self.features and [name.strip() for name in self.features.split(",")],
             "output": self.output,
             "output_key": int(key) if key and key.isdigit() else key,
             "batch_size": self.batch_size,
@@ -127,7 +151,12 @@ class ModelOptions:
             name: value for name, value in interface.items() if value is not None
         }
         arguments = parse_arguments(self.arguments or [])
-        return ModelSpec(source, {"weights": self.weights, "arguments": arguments} | given)
+        spec = as_spec(source)
+        arguments = spec.settings.get("arguments", {}) | arguments
+        spec.settings |= given | {"arguments": arguments}
+        if self.weights:
+            spec.settings["weights"] = self.weights
+        return spec
 
 
 def with_model_options(command: Callable[..., None]) -> Callable[..., None]:

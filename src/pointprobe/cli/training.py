@@ -1,5 +1,6 @@
 """`train`."""
 
+from dataclasses import replace
 from pathlib import Path
 from shlex import quote
 from typing import Annotated, Any
@@ -63,15 +64,17 @@ def train(
 
     model: Any = architecture
     if ":" in architecture or Path(architecture).is_file():
-        model = model_options.load(architecture, points)
-    elif victim is None and model_options != ModelOptions():
+        model = model_options.load(architecture, points, device)
+    elif victim is None and replace(model_options, features=None) != ModelOptions():
         raise InputError(f"{architecture} is built in, and takes no model options; see --start")
+    is_named = isinstance(model, str) and victim is None
+    features = model_options.features.split(",") if is_named and model_options.features else []
     changes = parse_arguments(settings or [])
     adversary = hardening(adversarial, attack, budget, examples)
     training.plan(model, out, epochs, start, adversary, victim is not None, changes)
     opponent: Any = victim
     if victim is not None and model_options != ModelOptions():
-        opponent = model_options.load(victim, points)
+        opponent = model_options.load(victim, points, device)
     reading: dict[str, Any] = {
         "points": points,
         "default_points": 1024,
@@ -102,6 +105,7 @@ def train(
             budget=budget,
             examples=examples,
             victim=opponent,
+            features=features,
             settings=changes,
             device=device,
             seed=seed,

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from ..errors import InputError, look_up
 from ..geometry import Clouds
 from .features import unnamed
-from .frames import Frame
+from .frames import METRES, Frame
 from .stored import MAX_POINTS
 
 MAX_CLASSES = 100_000
@@ -56,9 +56,12 @@ class Dataset:
     fingerprints: tuple[str, ...] = ()
     # How many clouds `load_data` left out because of their fingerprints.
     excluded: int = 0
+    # Of the files' own coordinates. Only a budget with a unit depends on it.
+    unit: str = "m"
 
     def __post_init__(self) -> None:
         check_clouds(self.points)
+        look_up("unit", self.unit, METRES)
         count, classes = len(self.points), len(self.class_names) or MAX_CLASSES
         checked: dict[str, Any] = {
             "ids": tuple(map(str, self.ids if len(self.ids) else range(count))),
@@ -87,6 +90,12 @@ class Dataset:
     def __repr__(self) -> str:
         kind = "synthetic clouds" if self.synthetic else "clouds"
         return f"Dataset({self.name!r}, {len(self)} {kind})"
+
+    @property
+    def metres(self) -> Tensor:
+        """[n], float64: the length in each cloud's own space of 1 in the common frame."""
+        scales = np.ones(len(self)) if self.frame is None else self.frame.scales
+        return torch.from_numpy(scales * METRES[self.unit])
 
     def select(self, positions: Any) -> "Dataset":
         """The clouds at ``positions``: integers, a mask or a slice."""

@@ -22,6 +22,9 @@ _TO_Z_UP = {
     "z": np.eye(3),
 }
 
+# The units that data and budgets may be in.
+METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001}
+
 
 def rotation_to_z(up: str) -> np.ndarray:
     return look_up("up axis", up, _TO_Z_UP)

@@ -75,6 +75,7 @@ def load_data(
     classes: Sequence[str] = (),
     exclude: Collection[str] = (),
     normalise: bool = True,
+    unit: str = "m",
     seed: int = 0,
 ) -> Dataset:
     """Read a data set into the common frame: z up, within the unit sphere.
@@ -93,6 +94,7 @@ def load_data(
         classes: Keep only the classes with these names.
         exclude: Leave out the clouds with these `Dataset.fingerprints`, before ``limit``.
         normalise: Centre and scale clouds that do not already fill the unit sphere.
+        unit: Of the files' coordinates, for budgets that are lengths: "m", "cm" or "mm".
 
     Returns:
         A `Dataset` whose ``points`` are [n, N, 3], or a list of [N, 3] if the sizes differ.
@@ -105,7 +107,8 @@ def load_data(
     """
     look_up("split", split, _SPLITS)
     conversion = Conversion(points, default_points, up, normalise)
-    return _load(source, Choice(split, limit, classes, exclude, seed), conversion, labels)
+    data = _load(source, Choice(split, limit, classes, exclude, seed), conversion, labels)
+    return replace(data, unit=unit)
 
 
 def load_splits(

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Protocol, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .. import geometry
 from ..architectures.capabilities import Capabilities, capabilities_of
 from ..data import Dataset
+from ..data.features import with_normals_turned
+from ..data.frames import rotation_to_z
+from ..data.inheritance import inherited, with_points
 from ..errors import InputError, describe
 from ..geometry import Clouds
 from ..randomness import Draws, reseed, seeded
@@ -56,7 +59,8 @@ class Classifier(nn.Module):
         arguments: What its constructor was given, by dotted name, as ``load_model`` takes them.
 
     Shapes:
-        Clouds [B, N, 3], or a list of [N, 3], give logits [B, K].
+        Clouds [B, N, 3], or a list of [N, 3], give logits [B, K]. A model that takes features
+        gets them after the coordinates.
 
     Example:
         >>> import pointprobe as pp
@@ -137,11 +141,33 @@ class Classifier(nn.Module):
     def origin(self, data: Dataset) -> Origin:
         """Of clouds of one size: their clean versions if ``data`` has them, else themselves."""
         clean = data.points if data.clean is None else data.clean
-        batch = clean if isinstance(clean, Tensor) else torch.stack(list(clean))
-        return Origin.of(batch.to(self.device), data.frame, self.interface.normalisation)
+        origin = Origin.of(self._batch(clean), data.frame, self.interface.normalisation)
+        features = data.features if data.clean is None else data.clean_features
+        return replace(origin, features=self._chosen_features(features, data))
+
+    def _batch(self, clouds: Clouds) -> Tensor:
+        return (clouds if isinstance(clouds, Tensor) else torch.stack(list(clouds))).to(self.device)
+
+    def _chosen_features(self, features: Clouds | None, data: Dataset) -> Tensor | None:
+        """Those that the model takes, with any stored normals turned to its up axis."""
+        columns = self.interface.feature_columns(data.feature_names)
+        if features is None or not columns:
+            return None
+        batch, turn = self._batch(features), rotation_to_z(self.interface.up).T
+        if self.interface.up != "z":
+            rows = with_normals_turned(
+                batch.flatten(0, 1).numpy(force=True), data.feature_names, turn
+            )
+            batch = torch.from_numpy(rows).view(batch.shape).to(batch)
+        return batch[..., columns]
 
     def attack_logits(self, points: Tensor, origin: Origin, seed: int) -> Tensor:
-        """Differentiable logits [B, K], through draws of the defence that no verdict uses."""
+        """Differentiable logits [B, K], through draws of the defence that no verdict uses.
+
+        ``points`` [B, N, 3] may be followed by their features; else they inherit the origin's.
+        """
+        if points.shape[2] == 3:
+            points = origin.with_features(points)
         if self.defense is None or self.defense.gradient != "averaged":
             return self._logits(points, origin, seed, 1)
         draws = range(1, 1 + _DEFENSE_DRAWS)
@@ -154,18 +180,27 @@ class Classifier(nn.Module):
         Each cloud gets the class that it would get alone. Random draws depend on ``seed`` and on
         the cloud itself, so that it gets that class again after it is saved.
         """
-        clean = data.points if data.clean is None else data.clean
-        groups = defaultdict(list)
+        clean, own = (
+            (data.points, data.features)
+            if data.clean is None
+            else (data.clean, data.clean_features)
+        )
+        data, groups = (
+            with_points(replace(data, clean=clean, clean_features=own), points),
+            defaultdict(list),
+        )
         for row, (after, before) in enumerate(zip(points, clean, strict=True)):
             groups[len(after), len(before)].append(row)
         found: dict[int, Tensor] = {}
         with frozen(self.model), seeded(0), geometry.low_precision(False):
             for (size, _), rows in groups.items():
                 for span in geometry.spans(len(rows), _VERDICT_POINTS // size):
-                    batch = torch.stack([points[row] for row in rows[span]]).float()
-                    origin = self.origin(data.select(np.array(rows[span])))
+                    part = data.select(rows[span])
+                    batch, origin = self._batch(part.points).float(), self.origin(part)
+                    if (features := self._chosen_features(part.features, part)) is not None:
+                        batch = torch.cat([batch, features], dim=2)
                     with full_precision(self.device):
-                        logits = self._as_if_alone(batch.to(self.device), origin, seed)
+                        logits = self._as_if_alone(batch, origin, seed)
                     found.update(zip(rows[span], logits.cpu(), strict=True))
         logits = torch.stack([found[row] for row in range(len(points))])
         if logits.shape[1] < 2:
@@ -203,14 +238,18 @@ class Classifier(nn.Module):
 
     def _logits(self, points: Tensor, origin: Origin, seed: int, draw: int) -> Tensor:
         def undefended(clouds: Tensor, rows: slice) -> Tensor:
+            if points.shape[2] > 3:  # What a defence returns is matched with what it was given.
+                given = points[rows]
+                features = inherited(clouds, given[..., :3].detach(), given[..., 3:], False)
+                clouds = torch.cat([clouds, features], dim=2)
             return self._undefended_logits(clouds, origin[rows])
 
         if self.defense is None:
             return self._undefended_logits(points, origin)
-        draws = Draws.by_content(seed, points).branch(draw)
-        defended = self.defense.apply_to(points, draws, undefended)
+        draws = Draws.by_content(seed, points[..., :3]).branch(draw)
+        defended = self.defense.apply_to(points[..., :3], draws, undefended)
         if isinstance(defended, Tensor):
-            return self._undefended_logits(defended, origin)
+            return undefended(defended, slice(None))
         return torch.cat(
             [undefended(x[None], slice(row, row + 1)) for row, x in enumerate(defended)]
         )
@@ -234,5 +273,5 @@ class Classifier(nn.Module):
             return points
         if capabilities_of(self.model).any_size:
             return points
-        order = geometry.farthest_points(points, wanted)
+        order = geometry.farthest_points(points[..., :3], wanted)
         return geometry.gather(points, order[:, torch.arange(wanted) % order.shape[1]])

@@ -1,6 +1,7 @@
 """Where a model runs."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -43,3 +44,13 @@ def _fault_of(device: str) -> str | None:
     except Exception as error:  # PyTorch asserts, or raises one of several errors.
         return describe(error)
     return None
+
+
+def own_device(device: str, has_cluster: bool) -> str:
+    """Where this process runs its models: on the CPU, if only a cluster has ``device``."""
+    if has_cluster and device != "auto" and _fault_of(device):
+        with suppress(RuntimeError):  # Unless PyTorch knows no such device at all.
+            torch.device(device)
+            return "cpu"
+    check_device(device)
+    return device

@@ -9,11 +9,13 @@ from torch import Tensor, nn
 
 from .. import geometry
 from ..data.frames import rotation_to_z
+from ..errors import InputError, look_up
 from ..settings import Settings
 
 Model = Callable[..., Any]
 Layout = Literal["bnc", "bcn", "pyg", "pyg-data"]
-Normalisation = Literal["sphere", "centroid", "cube", "original"]
+Normalisation = Literal["sphere", "centroid", "cube", "cube-centroid", "original"]
+ALL_FEATURES = ("all",)
 
 
 class Interface(Settings):
@@ -24,7 +26,17 @@ class Interface(Settings):
         description="[B, N, C], [B, C, N], model(pos, batch), or a PyTorch Geometric batch.",
     )
     normals: bool | None = Field(
-        default=None, description="Whether normals, estimated from the points, follow them."
+        default=None,
+        description="Whether normals that are estimated from the points follow them. By default "
+        "they do, for a model of six channels on data without features.",
+    )
+    channels: int | None = Field(
+        default=None, ge=3, description="How many values it takes a point, coordinates included."
+    )
+    features: tuple[str, ...] | None = Field(
+        default=None,
+        description="Which of the data's per-point features follow the coordinates. By default, "
+        "all of them, if the model takes as many.",
     )
     points: int | None = Field(
         default=None, ge=1, description="How many points it needs a cloud, if a fixed number."
@@ -44,13 +56,42 @@ class Interface(Settings):
     )
     class_names: tuple[str, ...] | None = Field(default=None, description="Its classes, in order.")
 
+    def inert(self) -> dict[str, str]:
+        return {"features": "with estimated normals"} if self.normals else {}
+
+    def feature_columns(self, available: tuple[str, ...]) -> list[int]:
+        """Which of the data's features the model is given. Nothing ever stands in for them."""
+        extra = (self.channels or 3) - 3
+        if self.normals or not (extra or self.features):
+            return []
+        if self.features and self.features != ALL_FEATURES:
+            positions = {name: position for position, name in enumerate(available)}
+            columns = [look_up("feature of the data", name, positions) for name in self.features]
+        else:
+            columns = list(range(len(available)))
+        estimates = extra == 3 and not (available or self.features) and self.normals is None
+        if len(columns) != extra and not estimates:
+            has = ", ".join(available[column] for column in columns) or "none"
+            advice = "; choose with --features" if len(columns) > extra else ""
+            normals = ", or give --normals to estimate normals" if extra == 3 else ""
+            raise InputError(
+                f"the model takes {extra} values after each point's coordinates, but the data's "
+                f"features are {has}{advice}{normals}"
+            )
+        return columns
+
 
 def raw_output(model: Model, interface: Interface, points: Tensor) -> Any:
-    """Whatever ``model`` returns for z-up ``points`` [B, N, 3]."""
+    """Whatever ``model`` returns for z-up ``points`` [B, N, 3], or [B, N, C] with features."""
     if interface.up != "z":
-        points = points @ torch.tensor(rotation_to_z(interface.up).T).to(points)
-    if interface.normals:
+        turn = torch.tensor(rotation_to_z(interface.up).T).to(points)
+        points = torch.cat([points[..., :3] @ turn, points[..., 3:]], dim=2)
+    if points.shape[2] == 3 and interface.channels == 6:
         points = torch.cat([points, geometry.estimate_normals(points)], dim=2)
+    if interface.channels not in (None, points.shape[2]):
+        raise InputError(
+            f"the model takes {interface.channels} values a point, not {points.shape[2]}"
+        )
     # Map coordinates arrive in float64, and must stay so.
     dtype = torch.promote_types(points.dtype, torch.float32)
     dtype = dtype if dtype == torch.float64 else first_parameter(model).dtype
@@ -65,8 +106,8 @@ def raw_output(model: Model, interface: Interface, points: Tensor) -> Any:
         return model(rows, batch)
     from torch_geometric.data import Batch
 
-    normals = {"x": rows[:, 3:], "normal": rows[:, 3:]} if interface.normals else {}
-    return model(Batch(pos=rows[:, :3], batch=batch, **normals))
+    features = {"x": rows[:, 3:], "normal": rows[:, 3:]} if rows.shape[1] > 3 else {}
+    return model(Batch(pos=rows[:, :3], batch=batch, **features))
 
 
 def logits_of(model: Model, interface: Interface, points: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Using the caller's models in another mode or precision, and leaving them as they were found."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -74,3 +75,18 @@ def full_precision(device: torch.device) -> Iterator[None]:
             for part in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
                 hold(part, "fp32_precision", "ieee")
         yield
+
+
+@contextmanager
+def deterministic(device: torch.device) -> Iterator[None]:
+    """On CUDA, sums into shared places run in any order unless PyTorch is told otherwise."""
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*[Dd]eterministic")
+            yield
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -1,7 +1,7 @@
 """Finding out, by calling it, what a model takes and returns."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from itertools import product
 from typing import Any
@@ -15,7 +15,15 @@ from ..errors import InputError
 from ..randomness import seeded
 from ..user_code.failures import explain
 from .classifier import Classifier
-from .interface import Interface, Layout, Model, first_parameter, logits_of, raw_output
+from .interface import (
+    ALL_FEATURES,
+    Interface,
+    Layout,
+    Model,
+    first_parameter,
+    logits_of,
+    raw_output,
+)
 from .modes import frozen
 
 _LAYOUTS: dict[Layout, str] = {
@@ -24,6 +32,8 @@ _LAYOUTS: dict[Layout, str] = {
     "pyg": "(pos [B·N, {}], batch)",
     "pyg-data": "a PyTorch Geometric batch with {} channels",
 }
+# Bare, with normals or colours, with intensity, and the usual mixtures of those.
+_CHANNELS = (3, 6, 4, 7, 9, 5, 8, 10)
 _SCORE_NAMES = ("logits", "log_probs", "probs", "probabilities", "scores", "pred", "out", "output")
 # A logit leaves [0, 1] on a shape at one of these sizes, where a probability cannot.
 _SCALES = (1, 0.01, 0.3, -1, 3, -30, 30)
@@ -38,8 +48,8 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
         model: A module or a function. It is not changed.
         probe_points: How many points those shapes have.
         **interface: What a probe cannot find (``up``, ``normalisation``, ``class_names``,
-            ``points``), or what it should not try to (``layout``, ``normals``, ``batch_size``,
-            ``output``, ``output_key``).
+            ``features``), or what it should not try to (``layout``, ``channels``, ``normals``,
+            ``points``, ``batch_size``, ``output``, ``output_key``).
 
     Example:
         >>> import pointprobe as pp, torch
@@ -61,6 +71,7 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
     # A single score is the last resort, since a wrong layout can give one too.
     for probe, candidate in product((_probed, _probed_for_one_score), candidates):
         clouds = probe_clouds(candidate.batch_size or 2, points).to(first_parameter(model).device)
+        clouds = _with_stand_in_features(clouds, candidate.channels or 3)
         try:
             with frozen(model), seeded(0), torch.no_grad():
                 return probe(model, candidate, clouds)
@@ -79,6 +90,10 @@ def as_classifier(model: Model, points: int) -> Classifier:
     if not getattr(classifier.model, "classifies", True):
         raise InputError("an auto-encoder, an upsampler or a critic is not a classifier")
     return classifier
+
+
+def _with_stand_in_features(clouds: Tensor, channels: int) -> Tensor:
+    return torch.cat([clouds, clouds.abs().repeat(1, 1, channels)[..., : channels - 3]], dim=2)
 
 
 def _probed(model: Model, candidate: Interface, clouds: Tensor) -> Classifier:
@@ -122,27 +137,36 @@ def _settled(model: Model, interface: Interface, clouds: Tensor) -> Classifier:
 
 def describe_interface(interface: Interface) -> str:
     where = "" if interface.output_key is None else f" as item {interface.output_key!r}"
-    normals = ", with normals estimated from the points" if interface.normals else ""
     return (
-        f"takes {_input_of(interface)}{normals} ({interface.up} up, {interface.normalisation} "
+        f"takes {_input_of(interface)} ({interface.up} up, {interface.normalisation} "
         f"normalisation) and returns {interface.output}{where}"
     )
 
 
 def _input_of(interface: Interface) -> str:
-    return _LAYOUTS[interface.layout or "bnc"].format(6 if interface.normals else 3)
+    return _LAYOUTS[interface.layout or "bnc"].format(interface.channels or 3)
 
 
 def _candidates(model: Model, given: Interface) -> Iterator[Interface]:
     layouts = [name for name in _LAYOUTS if name != "pyg-data" or find_spec("torch_geometric")]
     if _wants_batch_vector(model):  # It may run without one, and pool all clouds into one.
         layouts.sort(key=lambda name: name != "pyg")
-    for batch_size, normals, layout in product(
+    widths: Sequence[int] = _CHANNELS if given.channels is None else [given.channels]
+    if given.normals:
+        widths = [6]
+    elif given.features:
+        widths = (
+            widths[1:] or widths if given.features == ALL_FEATURES else [3 + len(given.features)]
+        )
+    for batch_size, channels, layout in product(
         (0, 1) if given.batch_size is None else [given.batch_size],
-        (False, True) if given.normals is None else [given.normals],
+        widths,
         layouts if given.layout is None else [given.layout],
     ):
-        yield given.changed(layout=layout, normals=normals, batch_size=batch_size)
+        normals = False if channels == 3 else given.normals
+        yield given.changed(
+            layout=layout, channels=channels, normals=normals, batch_size=batch_size
+        )
 
 
 def _wants_batch_vector(model: Model) -> bool:

@@ -49,13 +49,25 @@ def save_weights(
     network: Network, card: Card, path: Path, trained_on: Collection[str] = ()
 ) -> None:
     """``trained_on`` holds the fingerprints of the training clouds, where they are known."""
-    _save(halved(network), path, trained_on, card=card.model_dump_json())
+    _save(
+        halved(network),
+        path,
+        trained_on,
+        card=card.model_dump_json(exclude=None if card.features else {"features"}),
+    )
 
 
-def save_state(model: nn.Module, path: Path, trained_on: Collection[str] = ()) -> None:
-    """A plain state dict, at full precision."""
+def save_state(
+    model: nn.Module, path: Path, trained_on: Collection[str] = (), **texts: str
+) -> None:
+    """A plain state dict, at full precision, with ``texts`` in its metadata."""
     # Copies, since the format refuses tensors that share memory.
-    _save({k: v.contiguous().clone() for k, v in model.state_dict().items()}, path, trained_on)
+    _save(
+        {k: v.contiguous().clone() for k, v in model.state_dict().items()},
+        path,
+        trained_on,
+        **texts,
+    )
 
 
 def _save(state: dict[str, Tensor], path: Path, trained_on: Collection[str], **texts: str) -> None:
@@ -92,13 +104,15 @@ def read_card(path: Path) -> Card | None:
     """The card of a file that ``pointprobe train`` wrote, or None for any other file."""
     text = read_metadata(path).get("card")
     with reading(path):
-        if text and json.loads(text)["format_version"] > 1:
+        if text and json.loads(text)["format_version"] > 2:
             raise InputError("its format needs a newer pointprobe")
         return Card.model_validate_json(text) if text else None
 
 
 def load_weights(path: Path, card: Card, **arguments: Any) -> Network:
     """The network in a file with a card, frozen and in eval mode."""
+    if card.features:
+        arguments["features"] = len(card.features)
     network = build(card.architecture, len(card.class_names), **arguments)
     with reading(path):
         network.load_state_dict(load_file(path))

@@ -1,5 +1,7 @@
 """Where jobs run. Only the process that holds the run folder writes to it."""
 
+import operator
+import pickle
 import threading
 import uuid
 import warnings
@@ -11,8 +13,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import torch
+
 from ..data import Dataset
 from ..errors import InputError, describe
+from ..models.devices import check_device
 from .experiment import Experiment, Observer
 from .identity import change_in, versions
 from .jobs import Done, Job
@@ -90,11 +95,13 @@ def run_on_cluster(
     plans: dict[str, Planned] = {}
 
     def top_up() -> None:
-        room = _IN_FLIGHT * max(len(client.nthreads()), 1) - len(plans)
-        for planned in islice(jobs, max(room, 0)):
-            # As bytes, which the scheduler passes on without importing anything.
-            task = cloudpickle.dumps(partial(_run_remotely, planned.job, versions(), Path.cwd()))
-            future = submit(partial(_call, task), packed)
+        workers = sorted(client.nthreads())
+        for planned in islice(jobs, max(_IN_FLIGHT * max(len(workers), 1) - len(plans), 0)):
+            # As bytes that a worker unpacks, so that the scheduler needs no pointprobe.
+            task = partial(_run_remotely, planned.job, versions(), Path.cwd(), workers)
+            future = submit(
+                operator.call, submit(partial(pickle.loads, cloudpickle.dumps(task))), packed
+            )
             plans[future.key] = planned
             running.add(future)
 
@@ -106,13 +113,19 @@ def run_on_cluster(
         top_up()
 
 
-def _call(task: bytes, packed: bytes) -> Any:
-    import cloudpickle
+def _choose_card(workers: list[str]) -> None:
+    """The workers of one machine take its cards in turn."""
+    from distributed import get_worker
 
-    return cloudpickle.loads(task)(packed)  # Sent by the study's client, as is all of Dask's code.
+    own = get_worker().address
+    neighbours = [other for other in workers if other.rpartition(":")[0] == own.rpartition(":")[0]]
+    if torch.cuda.device_count() > 1 and own in neighbours:
+        torch.cuda.set_device(neighbours.index(own) % torch.cuda.device_count())
 
 
-def _run_remotely(job: Job, theirs: dict[str, str], home: Path, packed: bytes) -> Done:
+def _run_remotely(
+    job: Job, theirs: dict[str, str], home: Path, workers: list[str], packed: bytes
+) -> Done:
     for name, own in versions().items():
         # The CPU and CUDA builds of one release compute the same thing.
         if own.partition("+")[0] != theirs[name].partition("+")[0] and name not in (
@@ -120,6 +133,7 @@ def _run_remotely(job: Job, theirs: dict[str, str], home: Path, packed: bytes) -
             "numpy",
         ):
             raise InputError(f"a worker has {name} {own}, but this command has {theirs[name]}")
+    _choose_card(workers)
     # A worker that shares no disk can still run what needs no file.
     with (
         _one_at_a_time,
@@ -133,7 +147,10 @@ def _run_remotely(job: Job, theirs: dict[str, str], home: Path, packed: bytes) -
 def _loaded(packed: bytes) -> Scorer:
     import cloudpickle
 
-    order: _Order = cloudpickle.loads(packed)
+    order: _Order = cloudpickle.loads(
+        packed
+    )  # Sent by the study's client, as is all of Dask's code.
+    check_device(order.parts.device)
     for kind, records in order.parts.records(order.sample)._asdict().items():
         for name, record in records.items():
             if change := change_in(getattr(order.manifest, kind)[name], record):

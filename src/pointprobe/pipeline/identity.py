@@ -36,7 +36,7 @@ def versions() -> dict[str, str]:
 
 def data_record(data: Dataset) -> DataRecord:
     targets, frame = None if data.targets is None else data.targets.tolist(), data.frame
-    placement = frame and [frame.up, frame.centres.tolist(), frame.scales.tolist()]
+    placement = frame and [frame.up, frame.centres.tolist(), frame.scales.tolist(), data.unit]
     return DataRecord(
         name=data.name,
         synthetic=data.synthetic,

@@ -1,6 +1,7 @@
 """The models, attacks and defences of a run, which any process can load from their sources."""
 
 import copy
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
@@ -20,8 +21,9 @@ from ..defenses.registry import DefenseLike
 from ..errors import InputError
 from ..models import Classifier, adapt, load_model
 from ..models.devices import move
-from ..models.interface import Model
+from ..models.interface import Interface, Model
 from ..models.probing import as_classifier
+from ..user_code import parse_arguments
 from .identity import part_record
 from .manifest import NONE, Judge, PartRecord
 from .reads import watching_reads
@@ -44,14 +46,14 @@ class ModelSpec:
     def is_reference(self) -> bool:
         return isinstance(self.source, str | PathLike)
 
-    def load(self, points: int | None = None) -> Classifier:
+    def load(self, points: int | None = None, device: str = "auto") -> Classifier:
         """``points`` is the size of the clouds with which an unknown interface is probed."""
         if self._loaded is None:
             self.settings = {"probe_points": points or DESIGN_POINTS} | self.settings
             source: Any = self.source
             if self.is_reference:
                 with watching_reads() as self.files:
-                    model: Model = load_model(source, **self.settings)
+                    model: Model = load_model(source, device=device, **self.settings)
             else:
                 model = adapt(source, **self.settings)
             self._loaded = as_classifier(model, self.settings["probe_points"])
@@ -86,6 +88,8 @@ class Parts:
     attack_sources: Mapping[str, Attack | str] = field(default_factory=dict)
     defense_sources: Mapping[str, DefenseLike] = field(default_factory=dict)
     device: str = "auto"
+    # Where there is a cluster: its workers' device, which this machine need not have.
+    worker_device: str | None = None
     # Each victim's state dict after adversarial training.
     hardened: dict[str, dict[str, Tensor]] = field(default_factory=dict)
 
@@ -94,7 +98,8 @@ class Parts:
         self._files: dict[tuple[str, str], dict[str, str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parts, tuple(getattr(self, item.name) for item in fields(self))
+        own = {item.name: getattr(self, item.name) for item in fields(self)}
+        return Parts, tuple((own | {"device": self.worker_device or self.device}).values())
 
     @cached_property
     def attacks(self) -> dict[str, Attack]:
@@ -121,7 +126,7 @@ class Parts:
     def load_for(self, data: Dataset) -> None:
         """Load the models, probing any unknown interface with clouds of the data's size."""
         for spec in self.models.values():
-            spec.load(len(data.points[0]))
+            spec.load(len(data.points[0]), self.device)
 
     def classifier(self, judge: Judge) -> Classifier:
         if judge not in self._classifiers:
@@ -137,7 +142,7 @@ class Parts:
             return self.classifier(Judge(judge.model)).behind(self.defenses[judge.defense])
         spec = self.models[judge.model]
         if spec.is_reference:
-            return move(spec.load(), self.device)
+            return move(spec.load(device=self.device), self.device)
         classifier = spec.load()
         has_weights = next(classifier.parameters(), None) is not None
         if (
@@ -174,7 +179,8 @@ class Parts:
             sample,
             name=name,
             arguments={
-                key: repr(value) for key, value in spec.settings.get("arguments", {}).items()
+                key: _described(value)
+                for key, value in (spec.settings.get("arguments") or classifier.arguments).items()
             },
             interface=classifier.interface.model_dump(mode="json"),
         )
@@ -195,8 +201,29 @@ class Parts:
         return part_record(part, files | read, exercise, **known)
 
 
+def _described(argument: Any) -> str:
+    """Without an object's address. What it holds is part of the model's state."""
+    return re.sub(r" at 0x\w+", "", repr(argument))
+
+
 def as_spec(model: ModelLike) -> ModelSpec:
-    return model if isinstance(model, ModelSpec) else ModelSpec(model)
+    """Text may carry the model's own options: ``net.py:Net,weights=best.pth,up=y,k=40``.
+
+    Whatever is neither ``weights`` nor part of the interface is an argument of its constructor.
+    """
+    if isinstance(model, ModelSpec):
+        return model
+    if not isinstance(model, str) or "=" not in model or Path(model).exists():
+        return ModelSpec(model)
+    source, *assignments = re.split(r",(?=[\w.-]+=)", model)
+    arguments, settings = parse_arguments(assignments), {}
+    for given in list(arguments):
+        name = given.replace("-", "_").removeprefix("model_")
+        if name == "weights" or name in Interface.model_fields:
+            settings[name] = arguments.pop(given)
+            if name in ("class_names", "features"):
+                settings[name] = str(settings[name]).split("+")
+    return ModelSpec(source, settings | {"arguments": arguments})
 
 
 def listed(values: Any) -> list[Any]:

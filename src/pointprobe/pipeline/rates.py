@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from ..attacks.core.budgets import parse_budget
 from .manifest import NONE
@@ -32,7 +33,8 @@ def rate(name: str, outcomes: Any) -> dict[str, Any]:
 
 def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
     """One row for each victim, attack, budget, defence, model and seed."""
-    rows = []
+    has_units = clouds["budget"].str.contains(r"\d[cm]?m$").any()
+    rows, lengths = [], ["l2", "linf", "point_l2"] if has_units else []
     for keys, group in clouds.groupby(ROW_KEYS, sort=False):
         right = group["clean_correct"].astype("boolean")
         rows.append(
@@ -50,6 +52,10 @@ def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
                 **{
                     f"mean_{name}": group[name].mean(skipna=False) for name in [*DISTANCES, "steps"]
                 },
+                **{
+                    f"mean_{name}_metres": (group[name] * group["metres"]).mean(skipna=False)
+                    for name in lengths
+                },
             }
         )
     return pd.DataFrame(rows)
@@ -63,7 +69,8 @@ def broken_within(rows: pd.DataFrame, budget: str, *, with_controls: bool = True
     is_within, control_is_within = rows["budget"] == NONE, True
     if budget != NONE:
         limit = parse_budget(budget)
-        is_within, control_is_within = rows[limit.column] <= limit.epsilon, rows["noise_matched"]
+        limits = limit.limits(torch.tensor(rows["metres"].to_numpy(float))).numpy()
+        is_within, control_is_within = rows[limit.column] <= limits, rows["noise_matched"]
     is_wrong = ~rows["correct"]
     if with_controls:
         is_wrong |= (control_is_within & ~rows["noise_correct"]).fillna(False)

@@ -96,6 +96,7 @@ class Scorer:
             shared["steps"] = made.steps.numpy()
         shared |= {
             "noise_matched": is_matched,
+            "metres": source.data.metres.numpy(),
             "masked": np.zeros(count, bool) if made.masked is None else made.masked.numpy(),
             "cloud": positions if source.cloud_numbers is None else source.cloud_numbers,
             **{

@@ -115,6 +115,9 @@ class Source:
 class AttackSource(Source):
     """One attack on ``data``. Its sets differ only in their budgets, and so can share passes."""
 
+    # Whether points correspond by index, and so keep their features.
+    keeps_order: bool = True
+
     def method(self, parts: Parts) -> Attack:
         entry = self.sets[0]
         if entry.form_of is None:
@@ -144,7 +147,7 @@ class AttackSource(Source):
         )
         made = []
         for (proposed, steps, masked), budget in zip(proposals, budgets, strict=True):
-            points = enforced(data.points, proposed, budget)
+            points = enforced(data, proposed, budget)
             # The suite has tested the gradient already, and our own kernels' need no test.
             if not (attack.is_suite or classifier.capabilities.batch_invariant) and steps.any():
                 stands = ~criterion.is_met(classifier.verdict_logits(points, data, entry.seed))
@@ -158,7 +161,7 @@ class AttackSource(Source):
 
     def as_set(self, points: Clouds) -> Dataset:
         clean = replace(self.data, clean=self.data.points, clean_features=self.data.features)
-        return with_points(clean, points)
+        return with_points(clean, points, keeps_order=self.keeps_order)
 
     def batch(self, parts: Parts) -> int | None:
         victim, defense = self.sets[0].opponent
@@ -169,7 +172,7 @@ class AttackSource(Source):
         capabilities = classifier.capabilities
         if capabilities.batch_invariant and self.method(parts).is_batch_invariant:
             return None
-        if classifier.device.type != "cpu":
+        if classifier.device.type != "cpu" or parts.worker_device not in (None, "auto", "cpu"):
             return _GPU_BATCH
         if capabilities.thread_safe:
             return _CPU_BATCH

@@ -8,11 +8,12 @@ from ..pipeline.results import Results
 
 
 def norm_of(budgets: pd.Series) -> pd.Series:
-    return budgets.str.partition("=")[0]
+    """With any unit, since budgets in different units share no axis."""
+    return budgets.str.replace(r"=.*\d([cm]?m)$", r" in \1", regex=True).str.partition("=")[0]
 
 
 def epsilon_of(budgets: pd.Series) -> pd.Series:
-    return pd.to_numeric(budgets.str.partition("=")[2], errors="coerce")
+    return pd.to_numeric(budgets.str.partition("=")[2].str.rstrip("cm"), errors="coerce")
 
 
 def undefended(rows: pd.DataFrame) -> pd.DataFrame:

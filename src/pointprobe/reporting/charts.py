@@ -87,7 +87,10 @@ def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame, name: str) ->
         for victim, axes in zip(victims, row, strict=True):
 
             def chosen(rows: pd.DataFrame, norm: str = norm, victim: str = victim) -> pd.DataFrame:
-                return rows[(rows["victim"] == victim) & rows["budget"].str.startswith(f"{norm}=")]
+                return rows[
+                    (rows["victim"] == victim)
+                    & (norm_of(rows["budget"]) == norm if len(rows) else False)
+                ]
 
             for attack, rows in chosen(own).groupby("attack", sort=False):
                 curve = _curve(rows, ["robust_accuracy", "clean_accuracy"])

@@ -21,7 +21,10 @@ from .report import Report
 from .sheets import read_csv
 
 _GENERATIVE_FLAGS = ["fooled", "agrees", "auxiliary_agrees", "noise_fooled", "shuffled_fooled"]
-_NUMBERS = dict.fromkeys([*DISTANCES, "steps"], "float64") | {"seed": "int64", "cloud": "int64"}
+_NUMBERS = dict.fromkeys([*DISTANCES, "steps", "metres"], "float64") | {
+    "seed": "int64",
+    "cloud": "int64",
+}
 
 
 def load_run(folder: str | PathLike[str]) -> Any:
@@ -102,6 +105,7 @@ def _migrated(clouds: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
         "shuffled_success": _unknown(clouds),
         "noise_matched": clouds["budget"] != NONE,
         "masked": _unknown(clouds),
+        "metres": np.nan,
     }
     clouds = clouds.assign(**{name: values for name, values in later.items() if name not in clouds})
     if "cloud" not in clouds:  # Only a run with targets holds a cloud several times.

@@ -1,9 +1,11 @@
 """Results as people read them."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
+from ..data.frames import METRES
 from ..pipeline.manifest import NONE
 from ..pipeline.results import Results
 from .analysis import with_strongest
@@ -118,6 +120,14 @@ def readable_worst_case(results: Results) -> pd.DataFrame:
     return _without_constants(table, "seed")
 
 
+def _length(row: Any, name: str, digits: int) -> str:
+    """In the unit of the row's budget, if it has one."""
+    unit = re.search(r"\d([cm]?m)$", row["budget"])
+    if unit is None or pd.isna(row[f"mean_{name}"]):
+        return number(row[f"mean_{name}"], digits)
+    return f"{row[f'mean_{name}_metres'] / METRES[unit[1]]:.3g} {unit[1]}"
+
+
 def readable(summary: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame(
         {
@@ -133,8 +143,8 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "robust": percentage(row, "robust_accuracy"),
             "noise": percentage(row, "noise_success"),
             "shuffled": percentage(row, "shuffled_success"),
-            "L2": number(row["mean_l2"], 2),
-            "Linf": number(row["mean_linf"], 3),
+            "L2": _length(row, "l2", 2),
+            "Linf": _length(row, "linf", 3),
             "Chamfer": number(row["mean_chamfer"], 5),
             "points": number(row["mean_changed_points"]) if pd.isna(row["mean_l2"]) else "-",
         }

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..attacks.core.attack import as_float32
 from ..data import Dataset
+from ..data.frames import METRES
 from ..errors import InputError
 from ..pipeline.experiment import Experiment
 from ..pipeline.manifest import Judge
@@ -51,11 +52,18 @@ def attack_experiment(
             name, scorer, distinct, sets[0].seed, findings, is_model_labelled and name == victims[0]
         )
     check_attacks(victims[0], scorer, distinct, findings)
+    if any(budget and budget.unit for grid in grids for budget in grid.budgets):
+        radius = data.metres.median() / METRES[data.unit]
+        findings.notes.append(
+            f"{data.name} is taken to be in {data.unit}, which gives its median cloud a radius of "
+            f"{radius:.3g} {data.unit}; --unit changes that."
+        )
     if any(grid.defenses and not grid.adaptive for grid in grids):
         findings.doubts.append(OBLIVIOUS)
 
     sets = [entry.model_copy(update={"clouds": len(data)}) for entry in sets]
     sources = [AttackSource(family, data, cloud_numbers=numbers) for family in families(sets)]
+    sources = [replace(own, keeps_order=own.method(parts).keeps_order) for own in sources]
     settings = {source.sets[0].attack: source.method(parts).settings() for source in sources}
     autoencoder = parts.autoencoder and getattr(
         parts.attacks[parts.autoencoder[0]], "autoencoder", None

@@ -61,6 +61,12 @@ def check_model(
     assert own.labels is not None
     if not getattr(classifier.model, "card", None):
         findings.notes.append(f"{name} {describe_interface(classifier.interface)}.")
+    findings.notes += [f"{name} {note}." for note in classifier.notes]
+    if columns := classifier.interface.feature_columns(data.feature_names):
+        names = ", ".join(data.feature_names[column] for column in columns)
+        findings.notes.append(f"{name} is given each point's {names}, as stored.")
+    elif classifier.interface.channels == 6:
+        findings.notes.append(f"{name} is given normals that are estimated from the points.")
     for doubt in classifier.doubts:
         findings.add_fault(f"{name} {doubt}")
     if classifier.is_random:

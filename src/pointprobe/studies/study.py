@@ -15,7 +15,7 @@ from ..errors import InputError, look_up
 from ..files import reading
 from ..models.interface import Interface
 from ..pipeline.experiment import Experiment
-from ..pipeline.parts import ADVERSARIAL_TRAINING, ModelSpec, Parts, distinct
+from ..pipeline.parts import ADVERSARIAL_TRAINING, ModelSpec, Parts, as_spec, distinct
 from ..settings import Settings
 from .attacking import attack_experiment
 from .grid import Grid
@@ -35,6 +35,7 @@ class Data(Settings):
     up: str | None = None
     labels: str | None = None
     classes: list[str] = Field(default=[])
+    unit: str = "m"
     seed: int = 0
 
     def load(self, default_points: int | None, exclude: Collection[str] = ()) -> Dataset:
@@ -95,7 +96,7 @@ class Study(Block):
         blocks = self.blocks()
         victims = list(dict.fromkeys(name for block in blocks for name in block.models))
         given = list(dict.fromkeys(victims + [n for block in blocks for n in block.transfer or []]))
-        short = [name if name in self.model else Path(name).name for name in given]
+        short = [name if name in self.model else as_spec(name).name() for name in given]
         names = dict(zip(given, distinct(short), strict=True))
         grids = [
             Grid(
@@ -123,7 +124,7 @@ class Study(Block):
                 if attacks.setdefault(label, text) != text and ":" in text:
                     raise InputError(f"two grids have different attacks that are called {label}")
         models = {names[name]: self._source(name) for name in given}
-        loaded = [spec.load(self.data.points) for spec in models.values()]
+        loaded = [spec.load(self.data.points, device) for spec in models.values()]
         seen = frozenset().union(*(classifier.trained_on for classifier in loaded))
         data = self.data.load(loaded[0].interface.points, seen)
         retraining = None
@@ -144,7 +145,7 @@ class Study(Block):
 
     def _source(self, name: str) -> ModelSpec:
         if name not in self.model:
-            return ModelSpec(name)
+            return as_spec(name)
         settings = self.model[name].model_dump(exclude_unset=True)
         return ModelSpec(settings.pop("source"), settings)
 

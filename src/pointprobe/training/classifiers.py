@@ -89,6 +89,8 @@ class NetworkRecipe(SparseRecipe, ClassifierRecipe):
     """For the built-in classifiers."""
 
     def _logits(self, model: Any, points: Tensor, batch: Dataset) -> tuple[Tensor, Tensor | float]:
+        if model.channels > 3:
+            points = model.standardised(adapt(model).origin(batch).with_features(points))
         return model.compute_with_penalty(points)
 
 

@@ -1,10 +1,12 @@
 """`train`: from a name or the user's model, and data, to a weight file."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 import torch
@@ -15,12 +17,13 @@ from ..architectures.gan import GAN, gan_in
 from ..architectures.network import DESIGN_POINTS, Network
 from ..attacks import Attack, Budget
 from ..data import Dataset, modelnet
+from ..data.features import NORMAL
 from ..errors import InputError, check_whole, look_up
 from ..files import check_unused, check_writable, exclusive
 from ..models import Classifier, adapt, load_model
 from ..models.classes import in_numbering_of
 from ..models.devices import check_device, move
-from ..models.interface import Model
+from ..models.interface import ALL_FEATURES, Model
 from ..models.modes import frozen, switch_mode
 from ..models.probing import as_classifier
 from ..models.weights import (
@@ -55,6 +58,7 @@ def train(
     budget: Budget | str | None = None,
     examples: int | None = None,
     victim: Model | str | Path | None = None,
+    features: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -77,6 +81,7 @@ def train(
         adversarial: "online" attacks half of every batch (Madry et al. 2018). "fixed" attacks
             ``examples`` clouds once (Hamdi et al. 2020). Both take an ``attack`` and a ``budget``.
         victim: What a learned attack must fool.
+        features: Which of the data's per-point features a named classifier takes, or ["all"].
         settings: Changes to the recipe; ``pointprobe list NAME`` explains them.
         seed: The same seed gives the same weights.
         device: "cpu", "cuda" or "auto".
@@ -117,9 +122,12 @@ def train(
             options += f" --victim {Path(victim).name if isinstance(victim, str | Path) else 'OWN'}"
         if isinstance(architecture, str):
             card = _card(architecture, data, splits["train"], options)
+            card = _with_features(card, features, data)
             model, card = _built_in(card, recipe, start)
             identity["command"] = card.command
             card = card.model_copy(update={"command": card.command + _as_options(kept_settings)})
+        elif features:
+            raise InputError("your own model names its features through adapt or load_model")
         else:
             model, splits = _own(architecture, splits)
             identity["command"] = f"{weights_digest(model)} {options}"
@@ -218,8 +226,26 @@ def _card(architecture: str, given: Dataset, data: Dataset, options: str) -> Car
     )
 
 
+def _with_features(card: Card, features: Sequence[str], data: Dataset) -> Card:
+    if not features:
+        return card
+    names = data.feature_names if tuple(features) == ALL_FEATURES else tuple(features)
+    if data.features is None:
+        raise InputError(f"{data.name} has no per-point features")
+    columns = dict(zip(data.feature_names, torch.cat(list(data.features)).T, strict=True))
+    chosen = {name: look_up("feature of the data", name, columns) for name in names}
+    if not set(NORMAL).isdisjoint(chosen):
+        raise InputError("training turns and stretches clouds, so it takes no stored normals")
+    # To a deviation of a third, which is about that of the coordinates.
+    scales = {name: (x.mean().item(), 3 * x.std().item() or 1.0) for name, x in chosen.items()}
+    command = f"{card.command} --features {quote(','.join(features))}"
+    return card.model_copy(update={"features": scales, "format_version": 2, "command": command})
+
+
 def _built_in(card: Card, recipe: Recipe, start: Path | str | None) -> tuple[Any, Card]:
-    network = build(card.architecture, len(card.class_names))
+    arguments = {"features": len(card.features)} if card.features else {}
+    network = build(card.architecture, len(card.class_names), **arguments)
+    network.card = card if card.features else None  # It scales its features by the card.
     if start is None:
         recipe.prepare(network)
         return network, card
@@ -227,14 +253,18 @@ def _built_in(card: Card, recipe: Recipe, start: Path | str | None) -> tuple[Any
     theirs = getattr(earlier, "card", None)
     if (
         theirs is None
-        or theirs.architecture != card.architecture
+        or (theirs.architecture, list(theirs.features)) != (card.architecture, list(card.features))
         or (recipe.needs_labels and theirs.class_names != card.class_names)
     ):
-        raise InputError(f"{start} is not a {card.architecture} network for these classes")
+        raise InputError(
+            f"{start} is not a {card.architecture} network for these classes and features"
+        )
     network.load_state_dict(earlier.state_dict())
     network.trained_on = getattr(earlier, "trained_on", frozenset())
     command = f"{theirs.command} && {card.command} --start {Path(start).name}"
-    return network, card.model_copy(update={"command": command})
+    card = card.model_copy(update={"command": command, "features": theirs.features})
+    network.card = card if card.features else None
+    return network, card
 
 
 def _own(model: nn.Module, splits: dict[str, Dataset]) -> tuple[Any, dict[str, Dataset]]:
@@ -256,8 +286,20 @@ def _own(model: nn.Module, splits: dict[str, Dataset]) -> tuple[Any, dict[str, D
 def _save(model: Any, card: Card | None, trained_on: Collection[str], path: Path) -> None:
     if card:
         save_weights(model, card, path, trained_on)
+    elif isinstance(model, Classifier):
+        plain = {k: v for k, v in model.arguments.items() if _is_json(v)}
+        texts = {"interface": model.interface.model_dump_json(), "arguments": json.dumps(plain)}
+        save_state(model.get_submodule("model"), path, trained_on, **texts)
     else:
-        save_state(getattr(model, "model", model), path, trained_on)
+        save_state(model, path, trained_on)
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _metrics(network: Network, recipe: Recipe, splits: dict[str, Dataset]) -> dict[str, float]:

@@ -62,7 +62,7 @@ class Hardening:
             if hasattr(model, "scaled"):  # Its neighbourhoods shrink with sparse clouds.
                 model.training = True
             task = Task.of(classifier, data, Untargeted(data.labels), range(len(data)), seed)
-            attacked = enforced(data.points, self.attack.propose(task, self.budget), self.budget)
+            attacked = enforced(data, self.attack.propose(task, self.budget), self.budget)
         assert isinstance(attacked, Tensor)
         return attacked
 

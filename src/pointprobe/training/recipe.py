@@ -140,7 +140,8 @@ def logits_of(classifier: Classifier, points: Tensor, batch: Dataset) -> Tensor:
 
 def with_clouds(batch: Dataset, points: Tensor, features: Tensor | None = None) -> Dataset:
     """The batch's labels and frames, for other clouds."""
-    return replace(batch, points=points.detach(), features=features, fingerprints=())
+    names = () if features is None else batch.feature_names
+    return replace(batch, points=points.detach(), features=features, feature_names=names)
 
 
 def uniform(like: Tensor, *shape: int) -> Tensor:

@@ -128,6 +128,10 @@ class Project:
             with nullcontext() if top in self.support.is_served else self.active():
                 if ours := self.support.extension(name, fromlist or ()):
                     return ours
+        if not self._is_active and name == top and name in self.modules:
+            known = self.modules[name]  # An import inside `forward` comes at every pass.
+            if all(hasattr(known, item) for item in fromlist or ()):
+                return known
         is_shared = top in sys.modules and not is_users(sys.modules[top])
         with nullcontext() if is_shared and top not in self._own_names else self.active():
             module = builtins.__import__(name, globals, locals, fromlist, level)

@@ -16,7 +16,7 @@ from ...errors import InputError, check_whole
 from ...geometry import Clouds
 from ...models import Classifier
 from ...models.interface import Model
-from ...models.modes import frozen
+from ...models.modes import deterministic, frozen
 from ...models.probing import as_classifier
 from ...randomness import seeded
 from ...settings import Settings, with_section
@@ -97,6 +97,8 @@ class Attack(Settings):
         """The results of one call a budget, for less work where the attack can share it."""
         self.check(budgets)
         check_whole("seed", seed, 0)
+        if any(budget and budget.unit for budget in budgets):
+            raise InputError("bare clouds have no units; give such a budget to evaluate")
         data = Dataset(as_float32(Dataset(points).points))
         classifier = as_classifier(model, len(points[0]))
         criterion = _checked_criterion(labels, target, len(data), classifier.class_count(data))
@@ -128,12 +130,17 @@ class Attack(Settings):
             for group in geometry.indices_by_size(data.points)
             for span in geometry.spans(len(group), _TASK_POINTS // len(data.points[group[0]]))
         ]
+        # The user's own attack reads one `budget.epsilon`, so each cloud gets a budget of its own.
+        is_converted = not self._is_built_in and any(own and own.unit for own in budgets)
+        if is_converted:
+            groups = [[row] for row in range(len(data))]
         found = []
-        with frozen(classifier.model):
+        with frozen(classifier.model), deterministic(classifier.device):
             for rows in groups:
                 positions = [first + row for row in rows]
                 task = Task.of(classifier, data.select(rows), criterion[rows], positions, seed)
-                found.append(self._within_memory(replace(task, advance=advance), budgets))
+                own = [_in_frame(b, task.data) for b in budgets] if is_converted else budgets
+                found.append(self._within_memory(replace(task, advance=advance), own))
                 task.check()
                 if any(len(proposal.points) != len(rows) for proposal in found[-1]):
                     raise InputError(f"{self.label} must return one cloud for each it is given")
@@ -175,9 +182,14 @@ class Attack(Settings):
     @property
     def is_batch_invariant(self) -> bool:
         """Whether each cloud's result is the same in any batch, on a model for which that holds."""
-        is_built_in = type(self).__module__.startswith("pointprobe.")
         helpers = self.helpers().values()
-        return is_built_in and all(capabilities_of(helper).batch_invariant for helper in helpers)
+        return self._is_built_in and all(
+            capabilities_of(helper).batch_invariant for helper in helpers
+        )
+
+    @property
+    def _is_built_in(self) -> bool:
+        return type(self).__module__.startswith("pointprobe.")
 
     def typical_passes(self) -> float:
         """Gradient passes of the model that a cloud takes, for estimates of time."""
@@ -225,6 +237,10 @@ class Attack(Settings):
             if getattr(self, name) != fields[name].default
         ]
         return ",".join([vars(type(self)).get("name") or type(self).__name__, *changed])
+
+
+def _in_frame(budget: Budget | None, cloud: Dataset) -> Budget | None:
+    return budget and type(budget)(budget.limits(cloud.metres).item())
 
 
 def _printable(value: Any) -> Any:

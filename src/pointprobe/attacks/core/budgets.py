@@ -1,6 +1,7 @@
 """Hard limits on how far an attack may move a cloud."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ... import geometry
+from ...data.frames import METRES
 from ...data.stored import MAX_POINTS
 from ...errors import InputError, look_up
 from ...randomness import Draws
@@ -23,6 +25,7 @@ class Budget(ABC):
 
     Args:
         epsilon: The limit, in the common frame, where a cloud has radius 1.
+        unit: "m", "cm" or "mm", to give it as a length in the data's own space instead.
 
     Shapes:
         Clouds are [B, N, 3], and distances [B].
@@ -34,6 +37,7 @@ class Budget(ABC):
     """
 
     epsilon: float
+    unit: str | None = None
     name: ClassVar[str]
     # The reported distance that it limits.
     column: ClassVar[str]
@@ -44,25 +48,34 @@ class Budget(ABC):
                 f"a budget is a finite number from 0 up, unlike {self.name}={self.epsilon}"
             )
         object.__setattr__(self, "epsilon", float(self.epsilon))
+        if self.unit is not None:
+            look_up("unit", self.unit, METRES)
 
     def __str__(self) -> str:
-        return f"{self.name}={self.epsilon:.12g}"
+        return f"{self.name}={self.epsilon:.12g}{self.unit or ''}"
+
+    def limits(self, metres: Tensor) -> Tensor:
+        """In the common frame [B], for clouds whose radius there is so many ``metres`` [B]."""
+        if self.unit is None:
+            return torch.full_like(metres, self.epsilon)
+        return self.epsilon * METRES[self.unit] / metres
 
     @staticmethod
     @abstractmethod
     def distance(a: Tensor, b: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def enforce(self, clean: Tensor, points: Tensor) -> Tensor:
-        """``points``, within the budget."""
+    def enforce(self, clean: Tensor, points: Tensor, limits: Tensor | None = None) -> Tensor:
+        """``points``, within the budget. One that has a unit needs its ``limits``."""
 
 
 class Ball(Budget):
     """Points move, and correspond by index."""
 
-    def reach(self, size: int) -> float:
+    @staticmethod
+    def reach(radius: Tensor, size: int) -> Tensor:
         """About how far each coordinate of ``size`` points may move."""
-        return self.epsilon
+        return radius
 
     @staticmethod
     @abstractmethod
@@ -79,26 +92,29 @@ class Ball(Budget):
         """Random offsets [B, size, 3] that use the whole of each ``radius``."""
         return radius[:, None, None] * cls.steepest(draws.normal(size, 3))
 
-    def safe_radius(self, clean: Tensor) -> Tensor:
+    def safe_radius(self, clean: Tensor, limits: Tensor) -> Tensor:
         """A radius within which offsets are still in budget once added to ``clean`` in float32."""
-        rounding = _ROUNDING * (clean.abs() + self.epsilon)
-        slack = self.distance(rounding, torch.zeros_like(clean)) + 32 * _ROUNDING * self.epsilon
-        return (self.epsilon - slack).clamp(min=0)
+        limits = limits.float().to(clean.device)
+        rounding = _ROUNDING * (clean.abs() + limits[:, None, None])
+        slack = self.distance(rounding, torch.zeros_like(clean)) + 32 * _ROUNDING * limits
+        return (limits - slack).clamp(min=0)
 
-    def enforce(self, clean: Tensor, points: Tensor) -> Tensor:
+    def enforce(self, clean: Tensor, points: Tensor, limits: Tensor | None = None) -> Tensor:
         """``points``, with any cloud that exceeds the budget pulled back inside it."""
         if points.shape != clean.shape:
             raise InputError(f"the attack added or dropped points, which {self} does not allow")
-        outside = self.distance(geometry.widened(points), geometry.widened(clean)) > self.epsilon
-        inside = clean + self.project(points - clean, self.safe_radius(clean))
-        return torch.where(outside[:, None, None], inside, points)
+        if limits is None:
+            limits = self.limits(torch.ones(len(clean), dtype=torch.float64))
+        used = self.distance(geometry.widened(points), geometry.widened(clean))
+        inside = clean + self.project(points - clean, self.safe_radius(clean, limits))
+        return torch.where((used > limits.to(used))[:, None, None], inside, points)
 
 
 class Linf(Ball):
     """No coordinate changes by more than ``epsilon``.
 
     Args:
-        epsilon: The limit.
+        epsilon: The limit, in the common frame unless it has a ``unit``: "m", "cm" or "mm".
 
     Example:
         >>> import pointprobe as pp, torch
@@ -122,7 +138,7 @@ class L2(Ball):
     """The Frobenius norm of the whole cloud's change is at most ``epsilon``.
 
     Args:
-        epsilon: The limit.
+        epsilon: The limit, in the common frame unless it has a ``unit``: "m", "cm" or "mm".
 
     Example:
         >>> import pointprobe as pp, torch
@@ -133,8 +149,9 @@ class L2(Ball):
     name = column = "l2"
     distance = staticmethod(geometry.l2)
 
-    def reach(self, size: int) -> float:
-        return self.epsilon / (3 * size) ** 0.5
+    @staticmethod
+    def reach(radius: Tensor, size: int) -> Tensor:
+        return radius / (3 * size) ** 0.5
 
     @staticmethod
     def project(offsets: Tensor, radius: Tensor) -> Tensor:
@@ -145,7 +162,7 @@ class PointL2(Ball):
     """No point moves further than ``epsilon``. Several papers call this "L∞" too.
 
     Args:
-        epsilon: The limit.
+        epsilon: The limit, in the common frame unless it has a ``unit``: "m", "cm" or "mm".
 
     Example:
         >>> import pointprobe as pp, torch
@@ -178,7 +195,7 @@ class Points(Budget):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.epsilon != self.count or self.count > MAX_POINTS:
+        if self.unit or self.epsilon != self.count or self.count > MAX_POINTS:
             raise InputError(
                 f"a number of points is whole, and up to {MAX_POINTS:,}, unlike {self}"
             )
@@ -187,7 +204,7 @@ class Points(Budget):
     def count(self) -> int:
         return int(self.epsilon)
 
-    def enforce(self, clean: Tensor, points: Tensor) -> Tensor:
+    def enforce(self, clean: Tensor, points: Tensor, limits: Tensor | None = None) -> Tensor:
         if (changed := int(self.distance(points, clean).max())) > self.count:
             raise InputError(
                 f"the attack added or dropped {changed} points, more than {self} allows"
@@ -205,10 +222,11 @@ BUDGETS: dict[str, type[Budget]] = {kind.name: kind for kind in (Linf, L2, Point
 
 
 def parse_budget(text: str) -> Budget:
-    """From the command line's form, such as ``linf=0.18``."""
+    """From the command line's form, such as ``linf=0.18`` or ``point-l2=0.02m``."""
     name, _, value = text.partition("=")
+    value, unit = re.fullmatch(r"(.*?)([cm]?m)?", value.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
     try:
         epsilon = float(value)
     except ValueError:
         raise InputError(f"a budget is written like linf=0.18, not {text!r}") from None
-    return look_up("budget", name.strip().lower(), BUDGETS)(epsilon)
+    return look_up("budget", name.strip().lower(), BUDGETS)(epsilon, unit)

@@ -76,24 +76,25 @@ class Result:
     masked: Tensor
 
 
-def enforced(clean: Clouds, proposed: Clouds, budget: Budget | None) -> Clouds:
-    """An attack's proposal as float32 clouds within the budget, held as ``clean`` is."""
+def enforced(data: Dataset, proposed: Clouds, budget: Budget | None) -> Clouds:
+    """An attack's proposal as float32 clouds within the budget, held as those of ``data`` are."""
+    clean, metres = data.points, data.metres
     if all(cloud.ndim == 2 for cloud in proposed) and isinstance(clean, Tensor):
         proposed = geometry.stacked(proposed)
     if isinstance(proposed, Tensor) and isinstance(clean, Tensor):
         spans = geometry.spans(len(clean), 64)
-        return torch.cat([_enforced(clean[span], proposed[span], budget) for span in spans])
-    pairs = zip(clean, proposed, strict=True)
-    return [_enforced(before[None], after[None], budget)[0] for before, after in pairs]
+        return torch.cat([_enforced(clean[s], proposed[s], budget, metres[s]) for s in spans])
+    rows = zip(clean, proposed, metres.split(1), strict=True)
+    return [_enforced(before[None], after[None], budget, own)[0] for before, after, own in rows]
 
 
-def _enforced(clean: Tensor, points: Tensor, budget: Budget | None) -> Tensor:
+def _enforced(clean: Tensor, points: Tensor, budget: Budget | None, metres: Tensor) -> Tensor:
     points = points.detach().to(clean.device, torch.float32)
     if points.ndim != 3 or points.shape[2] != 3 or not points.numel():
         raise InputError(f"the attack returned {list(points.shape[1:])} for a cloud, not [M, 3]")
     if not points.isfinite().all():
         raise InputError("the attack returned NaN or infinity")
-    return points if budget is None else budget.enforce(clean, points)
+    return points if budget is None else budget.enforce(clean, points, budget.limits(metres))
 
 
 def distances(clean: Clouds, points: Clouds, *, paired: bool = True) -> dict[str, Tensor]:
@@ -123,7 +124,7 @@ def judge(
 ) -> Result:
     """Enforce the budget, then classify exactly what is returned."""
     assert proposal.masked is not None
-    points = enforced(data.points, proposal.points, budget)
+    points = enforced(data, proposal.points, budget)
     logits, device = classifier.verdict_logits(points, data, seed), points[0].device
     measured = distances(data.points, points, paired=paired)
     dtype = geometry.widened(points[0]).dtype

@@ -15,6 +15,7 @@ from ...errors import InputError
 from ...models import Classifier
 from ...models.origin import Origin
 from ...randomness import Draws, cloud_random
+from .budgets import Ball
 from .criteria import Criterion
 
 # Points in a batch, on any device but the CPU.
@@ -107,6 +108,10 @@ class Task:
         """Random streams for all of the clouds at once, on their device."""
         return Draws.by_position(self.seed, self.positions)
 
+    def radius(self, budget: Ball) -> Tensor:
+        """[B]: how large each cloud's offsets may be, to be in budget after rounding."""
+        return budget.safe_radius(self.points, budget.limits(self.data.metres))
+
     def random(self, row: int, *purpose: int) -> np.random.Generator:
         """A generator for one cloud, which depends on the seed and not on the batch."""
         return cloud_random(self.seed, int(self.positions[row]), *purpose)
@@ -131,9 +136,15 @@ class Task:
             classifier, self.data, criterion or self.criterion, self.positions, self.seed
         )
 
-    def logits(self, points: Tensor, rows: Any = slice(None)) -> Tensor:
-        """The logits [R, K] for ``points`` [R, M, 3], which are versions of the given rows."""
+    def logits(
+        self, points: Tensor, rows: Any = slice(None), *, keeps_order: bool = True
+    ) -> Tensor:
+        """The logits [R, K] for ``points`` [R, M, 3], which are versions of the given rows.
+
+        Points keep their features, or without ``keeps_order`` take the nearest clean point's.
+        """
         origin = self.origin[rows]
+        points = origin.with_features(points, keeps_order)
         logits = self.through(
             lambda x: self.classifier.attack_logits(x, origin, self.seed), points, self.seed
         )

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 
 from ..core.budgets import Ball
+from ..core.task import Task
 
 
 class Balls:
-    """``budgets`` for the ``clean`` clouds [B, N, 3]. None is no budget."""
+    """``budgets`` for the clouds of a task. None is no budget."""
 
-    def __init__(self, budgets: Sequence[Ball | None], clean: Tensor) -> None:
-        self.count = len(budgets)
+    def __init__(self, budgets: Sequence[Ball | None], task: Task) -> None:
+        clean = task.points
         unbounded = torch.full_like(clean[:, 0, 0], torch.inf)
         # [budgets, B]
-        self.radii = torch.stack([b.safe_radius(clean) if b else unbounded for b in budgets])
-        self.reaches = clean.new_tensor([b.reach(clean.shape[1]) if b else 0 for b in budgets])
+        self.radii = torch.stack([task.radius(b) if b else unbounded for b in budgets])
         kinds = [type(budget) if budget else None for budget in budgets]
         self._is_mixed = len(set(kinds)) > 1
         self._members = {

@@ -110,7 +110,8 @@ class Context:
     @property
     def reach(self) -> Tensor:
         """About how far the budget lets each coordinate move."""
-        return self._balls.reaches[self.searches.budget]
+        radius, size = self.searches.radius.value, self.offsets.shape[1]
+        return self._by_kind(lambda kind: kind.reach(radius, size), torch.zeros_like(radius))
 
     def per_cloud(self, compute: Callable[[Tensor], Tensor]) -> Tensor:
         """``compute(clean cloud)`` for each search, worked out once a cloud."""

@@ -102,7 +102,7 @@ class IterativeAttack(Attack):
     @property
     def reads_budget(self) -> bool:
         """Whether its views or ``steer`` might, in which case budgets share no passes."""
-        return not type(self).__module__.startswith("pointprobe.")
+        return not self._is_built_in
 
     def typical_passes(self) -> float:
         return self.steps
@@ -126,7 +126,7 @@ class IterativeAttack(Attack):
         observe: Any = self.objective(views, penalty)
         if len(budgets) > 1 and task.points.is_cpu:
             observe = scheduler.sharing_passes(observe, self.reads_budget)
-        balls, per_cloud = Balls(budgets, task.points), PerCloud(task.points, is_threaded)
+        balls, per_cloud = Balls(budgets, task), PerCloud(task.points, is_threaded)
         loop = Loop(
             partial(Context, task, _balls=balls, _confine=self.confine, _per_cloud=per_cloud),
             observe,

@@ -83,6 +83,9 @@ class Objective:
 def _logits(view: View, points: Tensor, context: Context) -> Tensor:
     shown = view.transform(points, context)
     if view.task is None:
-        return context.task.logits(shown, context.rows)
+        return context.task.logits(shown, context.rows, keeps_order=view.keeps_order)
     device = view.task.points.device
-    return view.task.logits(shown.to(device), context.rows.to(device)).to(points.device)
+    logits = view.task.logits(
+        shown.to(device), context.rows.to(device), keeps_order=view.keeps_order
+    )
+    return logits.to(points.device)

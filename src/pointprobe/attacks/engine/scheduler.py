@@ -99,7 +99,7 @@ def sharing_passes(
             searches.row.tolist(),
             searches.relaxation.tolist(),
             searches.penalty_weight.value.tolist(),
-            (context.reach * sees_budget).tolist(),
+            (searches.budget * sees_budget).tolist(),
             (offsets.tobytes() for offsets in searches.offsets.numpy()),
             strict=True,
         )

@@ -52,6 +52,8 @@ class Searches(NamedTuple):
     stop_memory: Any = ()
 
     def select(self, index: Any) -> "Searches":
+        if isinstance(index, Tensor) and index.dtype == torch.bool:
+            index = index.nonzero()[:, 0]  # One wait for the device, and not one a tensor.
         return map_tensors(lambda values: values[index], self)
 
     @staticmethod

@@ -28,6 +28,7 @@ class View(NamedTuple):
         relaxed: Whether any wrong class will do here, even in a targeted attack.
         judged: False if it only gives a gradient, and has no say in which iterate is kept.
         normalised: Whether ``weight`` is that of its gradient scaled to length 1.
+        keeps_order: Whether its points correspond to the cloud's by index, if they are as many.
         thread_safe: Whether several threads may call ``transform`` at once.
         task: The same clouds for another classifier, from ``Task.against``.
 
@@ -48,6 +49,7 @@ class View(NamedTuple):
     relaxed: bool = False
     judged: bool = True
     normalised: bool = False
+    keeps_order: bool = True
     thread_safe: bool = False
     task: Task | None = None
 

@@ -71,6 +71,7 @@ class AdvPC(GradientAttack):
             lambda points, _: autoencoder(points),
             self.gamma,
             relaxed=True,
+            keeps_order=False,
             thread_safe=capabilities_of(autoencoder).thread_safe,
         )
         with frozen(autoencoder):

@@ -110,6 +110,7 @@ class AdvPCPlus(AdvPC):
                     partial(self._drawn, 10 * len(views)),
                     1 - self.gamma,
                     normalised=True,
+                    keeps_order=False,
                     thread_safe=other is None or other.classifier.capabilities.thread_safe,
                     task=other,
                 )

@@ -1,6 +1,5 @@
 """Random displacement."""
 
-import torch
 from torch import Tensor
 
 from ..core.attack import Attack
@@ -25,5 +24,5 @@ class Noise(Attack):
         return None
 
     def propose(self, task: Task, budget: Ball) -> Tensor:
-        radius = torch.full_like(task.points[:, 0, 0], budget.epsilon)
+        radius = task.radius(budget)
         return task.points + budget.noise(task.draws, task.points.shape[1], radius)

@@ -61,7 +61,7 @@ class SIAdvQuery(Attack):
     def propose(self, task: Task, budget: Ball) -> Tensor:
         tangents, clean = self._tangents(task), task.points
         order = tangents.norm(dim=2).argsort(dim=1, descending=True, stable=True)
-        points, gaps, radius = clean.clone(), task.shortfall(clean), budget.safe_radius(clean)
+        points, gaps, radius = clean.clone(), task.shortfall(clean), task.radius(budget)
         for chosen in order.T[: self.points]:
             rows = (gaps >= 0).nonzero()[:, 0]
             for length in (self.step, -self.step):

@@ -40,10 +40,13 @@ class RandomSearch(Attack):
             return task.points
         draws, points = task.draws, self._start(task, budget)
         gaps = task.shortfall(points)
+        radius = task.radius(budget) if isinstance(budget, Ball) else gaps
         for query in range(1, 1 + self.queries):
             if not len(rows := (gaps >= 0).nonzero()[:, 0]):
                 break
-            tried = self._varied(task.points[rows], points[rows], budget, draws[rows].branch(query))
+            tried = self._varied(
+                task.points[rows], points[rows], budget, radius[rows], draws[rows].branch(query)
+            )
             found = task.shortfall(tried, rows)
             is_better = found < gaps[rows]
             points[rows[is_better]], gaps[rows[is_better]] = tried[is_better], found[is_better]
@@ -55,10 +58,11 @@ class RandomSearch(Attack):
             return torch.cat([task.points, geometry.gather(task.points, twins)], dim=1)
         return task.points.clone() if task.start is None else task.points + task.start
 
-    def _varied(self, clean: Tensor, points: Tensor, budget: Budget, draws: Draws) -> Tensor:
+    def _varied(
+        self, clean: Tensor, points: Tensor, budget: Budget, radius: Tensor, draws: Draws
+    ) -> Tensor:
         direction = draws.branch(1).normal(1, 3)
         if isinstance(budget, Ball):
-            radius = budget.safe_radius(clean)
             length = radius[:, None, None] * draws.branch(2).uniform(0.2, 2.2, 1, 1)
             move = length * budget.steepest(direction * _patch(clean, draws))
             return clean + budget.project(points - clean + move, radius)

@@ -17,8 +17,8 @@ from .randomised import shuffled_shortfalls
 from .straight_through import straight_through
 
 _DRAWS = 4
-# The scale of the finite differences, where the budget has none.
-_PROBE = Linf(0.02)
+# On smaller changes of a coordinate, a network's own jumps between neighbours outweigh its slope.
+_LEAST_CHANGE, _BEYOND_PROMISE = 0.02, 1.25
 # Gradients that agree less than this are taken to differ.
 _SAME_DIRECTION = 0.99
 
@@ -46,21 +46,24 @@ def unsteadiness(task: Task) -> Tensor:
     return 2 * shuffled_shortfalls(task, task.points, _DRAWS).std(dim=0)
 
 
-def fails_finite_differences(
-    task: Task, budget: Budget | None, gradient: Tensor, floor: Tensor
-) -> Tensor:
+def fails_finite_differences(task: Task, budget: Budget | None, gradient: Tensor) -> Tensor:
     """Where random changes move the margin by more than ``gradient`` says that any change can.
 
     For a true gradient they move it far less, by about the root of the number of coordinates.
-    ``floor`` is the ``unsteadiness``.
     """
-    ball = budget if isinstance(budget, Ball) else _PROBE
-    radius, before = ball.safe_radius(task.points), task.shortfall(task.points)
-    promised = radius * (gradient * ball.steepest(gradient)).sum(dim=(1, 2))
-    noises = [ball.noise(task.draws.branch(n), task.points.shape[1], radius) for n in range(_DRAWS)]
-    changes = torch.stack([task.shortfall(task.points + noise) - before for noise in noises])
-    observed = changes.square().mean(dim=0).sqrt() - floor
-    return (radius > 0) & ((promised == 0) | (observed > promised))
+    size = task.points.shape[1]
+    radius = torch.full_like(task.points[:, 0, 0], _LEAST_CHANGE)
+    if isinstance(budget, Ball):
+        radius = radius.maximum(budget.reach(task.radius(budget), size))
+
+    def margins(points: Tensor) -> Tensor:
+        with seeded(0):
+            return task.shortfall(points)
+
+    before, promised = margins(task.points), radius * gradient.abs().sum(dim=(1, 2))
+    noises = [Linf.noise(task.draws.branch(draw), size, radius) for draw in range(_DRAWS)]
+    changes = torch.stack([margins(task.points + noise) - before for noise in noises])
+    return (promised == 0) | (changes.square().mean(dim=0).sqrt() > _BEYOND_PROMISE * promised)
 
 
 def masked_clouds(
@@ -79,6 +82,5 @@ def masked_clouds(
     with frozen(classifier.model), seeded(first):
         for row in tested.nonzero()[:, 0].tolist():
             task = Task.of(classifier, data.select([row]), criterion[[row]], [first + row], 0)
-            gradient, floor = margin_gradient(task), unsteadiness(task)
-            masked[row] = bool(fails_finite_differences(task, budget, gradient, floor))
+            masked[row] = bool(fails_finite_differences(task, budget, margin_gradient(task)))
     return masked

@@ -43,7 +43,10 @@ def is_unsteady(task: Task) -> bool:
     if classifier.is_random or classifier.capabilities.order_invariant:
         return classifier.is_random
     shapes = probe_clouds(4, task.points.shape[1])
-    own = Task.of(classifier, Dataset(shapes), task.criterion[[0] * 4], range(4), 0)
+    names = task.data.feature_names
+    features = shapes[..., :1].abs().expand(-1, -1, len(names)) if names else None
+    data = Dataset(shapes, features=features, feature_names=names)
+    own = Task.of(classifier, data, task.criterion[[0] * 4], range(4), 0)
     for points, rows in own.batches(own.points):
         before, after = own.logits(points, rows), shuffling(own).logits(points, rows)
         if ((after - before).abs().amax(1) > _ROUNDING * (before.amax(1) - before.amin(1))).any():

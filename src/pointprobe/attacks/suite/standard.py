@@ -94,7 +94,7 @@ def _test_gradients(cascade: Cascade, gradient: Tensor) -> Tensor:
     clean = part.shortfall(part.points)
     gained = (clean - cascade.gaps[rows]).clamp(min=0)
     floor = masking.unsteadiness(part) if cascade.is_unsteady else torch.zeros_like(clean)
-    failed = masking.fails_finite_differences(part, budget, gradient[rows], floor)
+    failed = masking.fails_finite_differences(part, budget, gradient[rows])
     searched = RandomSearch(queries=_TEST_QUERIES).propose(part, budget)
     for clouds in (_transferred(part, budget), searched):
         gain = clean - cascade.offer(rows, clouds) - floor
