@@ -103,6 +103,8 @@ def test_a_choice_between_state_dicts_is_said_or_asked_for(state, load, tmp_path
     with pytest.raises(pp.InputError, match=r"'teacher', 'student'; choose with .*:KEY"):
         load({"teacher": prefixed("", state, 2), "student": state})
     load(f"{tmp_path / 'saved.pth'}:student")
+    load({"model": state, "best": state})
+    load(f"{tmp_path / 'saved.pth'}:best")
     with pytest.raises(pp.InputError, match="several times"):
         load(prefixed("a.", state) | prefixed("b.", state))
 

@@ -205,7 +205,8 @@ def test_a_projects_own_module_wins_unless_it_has_to_be_compiled(repository):
             "chamfer.py": "SCALE = 3",
             "pointnet2_ops/__init__.py": "raise OSError('no compiler')",
             "pointnet2_ops/src/sampling.cu": "",
-            "net.py": "import chamfer, pointnet2_ops._version\nf = lambda x: chamfer.SCALE * x[:, 0]",
+            "net.py": "import chamfer, pointnet2_ops._version\n"
+            "f = lambda x: chamfer.SCALE * x[:, 0]",
         }
     )
     model = pp.load_model(f"{folder}/net.py:f")

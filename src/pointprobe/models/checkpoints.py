@@ -111,9 +111,6 @@ def _read_states(path: Path) -> dict[str, State]:
         states, seen, pending = {}, set(), deque([("", saved)])
         while pending:
             place, value = pending.popleft()
-            if id(value) in seen:
-                continue
-            seen.add(id(value))
             entries: dict[str, Any] = {}
             if isinstance(value, Mapping):  # An optimiser's state has numbers for keys.
                 entries = {key: item for key, item in value.items() if isinstance(key, str)}
@@ -121,7 +118,9 @@ def _read_states(path: Path) -> dict[str, State]:
                     states[place] = state
             elif isinstance(value, list | tuple):
                 entries = {str(position): item for position, item in enumerate(value)}
-            pending += [(f"{place}.{key}".lstrip("."), item) for key, item in entries.items()]
+            if id(value) not in seen:  # A container may hold itself.
+                seen.add(id(value))
+                pending += [(f"{place}.{key}".lstrip("."), item) for key, item in entries.items()]
         if states:
             return states
         if had_objects:
