@@ -30,7 +30,7 @@ class PretendGPU(TorchFunctionMode):
 
     def __init__(self):
         super().__init__()
-        self.far_products = 0
+        self.far_products, self.lacks_float64 = 0, False
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
         keywords, name = dict(keywords or {}), function.__name__
@@ -38,7 +38,7 @@ class PretendGPU(TorchFunctionMode):
         far = [is_far(tensor) for tensor in tensors]
         if name == "__get__":
             value = function(*arguments)
-            answers = {"device": CUDA, "is_cpu": False}
+            answers = {"device": CUDA, "is_cpu": False, "is_mps": self.lacks_float64}
             return answers.get(function.__self__.__name__, marked(value)) if any(far) else value
         if name in ("to", "cpu"):
             return self.moved(name, *arguments, **keywords)
@@ -59,7 +59,12 @@ class PretendGPU(TorchFunctionMode):
         assert may_mix or not (any(far) and near), f"{name} got tensors on two devices"
         self.far_products += name == "linear" and any(far)
         result = function(*arguments, **keywords)
-        return marked(result) if (far[0] if name == "copy_" else any(far)) else result
+        return self.checked(marked(result)) if (far[0] if name == "copy_" else any(far)) else result
+
+    def checked(self, result):
+        is_wide = any(getattr(x, "dtype", None) == torch.float64 for x in tree_leaves(result))
+        assert not (is_wide and self.lacks_float64), "the device has no float64"
+        return result
 
     def moved(self, name, tensor, *places, **keywords):
         is_wanted, dtype = name == "to" and is_far(tensor), tensor.dtype
@@ -71,7 +76,7 @@ class PretendGPU(TorchFunctionMode):
             elif isinstance(place, str | torch.device):
                 is_wanted = str(place) == "cuda"
         result = tensor.to(dtype, copy=is_wanted != is_far(tensor) or keywords.get("copy", False))
-        return marked(result) if is_wanted else result
+        return self.checked(marked(result)) if is_wanted else result
 
 
 @pytest.fixture
@@ -98,9 +103,18 @@ def weights(name, learned):
 
 
 @pytest.mark.parametrize("name", pp.attacks.ATTACKS)
-def test_every_attack_runs_there_by_default(name, weights, gpu):
+def test_every_attack_runs_there_by_default_even_without_float64(name, weights, gpu):
+    gpu.lacks_float64 = True  # As MPS does.
     kind = pp.attacks.ATTACKS[name]
-    short = {"steps": 2, "rounds": 1, "samples": 1, "draws": 2, "candidates": 2, "points": 2}
+    short = {
+        "steps": 2,
+        "rounds": 1,
+        "samples": 1,
+        "draws": 2,
+        "candidates": 2,
+        "points": 2,
+        "queries": 2,
+    }
     attack = kind(**{key: value for key, value in short.items() if key in kind.model_fields})
     attack = attack.changed(**weights)
     budgets = attack.budgets_among([pp.L2(1), pp.Linf(0.1), pp.Points(2)])

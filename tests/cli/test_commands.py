@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -156,3 +157,19 @@ def test_bad_input_gets_one_line_and_writes_nothing(arguments, message, command,
     assert message in errors
     assert "POINTPROBE_TRACEBACK" not in errors
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_list_survives_a_pipe_that_cannot_encode_it():
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    arguments = [sys.executable, "-m", "pointprobe", "list"]
+    assert (
+        b"under L?"
+        in subprocess.run(arguments, env=environment, check=True, capture_output=True).stdout
+    )
+
+
+def test_classify_expands_a_pattern_that_the_shell_left(command):
+    for name, cloud in zip("ab", pp.load_data("shapes", limit=2).points, strict=True):
+        np.save(f"{name}.npy", cloud)
+    out = command("classify", "*.npy", "--up", "z", "--model", "pointnet")[1]
+    assert [line.split()[0] for line in out.splitlines()[1:]] == ["a.npy", "b.npy"]

@@ -189,3 +189,35 @@ def test_classifiers_recognise_the_bundled_first_stage(model):
     found = classifier(gan.sample(labels)).argmax(dim=1).tolist()
     names = [classifier.card.class_names[number] for number in found]
     assert sum(map(str.__eq__, names, gan.card.class_names * 4)) >= 32
+
+
+def test_generation_has_dry_runs_reuse_clusters_and_a_control(
+    own_gan, boxes, address, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pointprobe.reporting.generation.GenerationReport.draw", lambda *_: None)
+
+    def generate(name, model=None, **options):
+        settings = {"epochs": 1, "batch_size": 4, "learning_rate": 0.01}
+        model, steps = model or Height(), []
+        options |= {"generator": own_gan, "settings": settings, "samples": 20}
+        report = pp.generate(
+            model, boxes, "flat", tmp_path / name, progress=lambda *_: steps.append(1), **options
+        )
+        return report, len(steps)
+
+    assert "3 sets of 20 clouds; " in generate("first", dry_run=True)[0]
+    assert not (tmp_path / "first").exists()
+    first, trained = generate("first")
+    reusing, trained_again = generate("reusing", reuse=[first.folder])
+    remote, trained_here = generate("remote", scheduler=address)
+    assert (trained > 0, trained_again, trained_here) == (True, 0, 0)
+    for other in (reusing, remote):
+        pd.testing.assert_frame_equal(other.summary, first.summary, atol=1e-3)
+        assert len(list(other.folder.glob("weights/*.safetensors"))) == 1
+    attack = first.summary.iloc[-1]
+    assert attack["mean_l2"] > 0 and 0 < attack["noise_fooled"] <= attack["fooled"]
+
+    taller = Height()
+    taller.bias.data[0] = 12
+    with pytest.raises(pp.InputError, match=r"Height has changed \(weights\)"):
+        generate("first", taller)

@@ -142,17 +142,32 @@ def test_a_run_of_format_1_opens_whole_and_is_not_added_to(name, command, tmp_pa
         run(folder)
 
 
-def test_a_run_of_format_2_opens_whole_and_resumes_with_nothing_to_do(tmp_path):
+def test_a_run_of_format_2_opens_whole_but_is_no_evidence_for_the_guard(command, tmp_path):
     folder = shutil.copytree(RELEASED / "run_2", tmp_path / "run")
-    then, loaded = pd.read_csv(folder / "summary.csv"), pp.load_run(folder)
-    pd.testing.assert_frame_equal(loaded.summary[then.columns], then, check_dtype=False)
+    loaded = pp.load_run(folder)
+    for table in ("summary", "worst_case"):
+        then = pd.read_csv(folder / f"{table}.csv")
+        pd.testing.assert_frame_equal(getattr(loaded, table)[then.columns], then, check_dtype=False)
     assert [len(attacked) for attacked in loaded.sets.values()] == [2, 2]
+    assert command("report", folder)[0] == 0
+    assert command("report", folder, "--fail-under", 90)[0] == 3
+    assert command("report", folder, "--fail-under", 0)[0] == 1
 
-    settings = {"attacks": ["3d-adv,steps=5"], "budgets": ["linf=0.1"], "defenses": ["sor"]}
-    clean = next(iter(loaded.sets.values()))
-    data = replace(clean, points=clean.clean)
-    pp.evaluate("pointnet", data, check=False, out=folder, **settings)
-    assert len(list(folder.glob("jobs/*"))) == len(list(RELEASED.glob("run_2/jobs/*")))
+
+def test_a_finished_run_of_an_earlier_release_is_shown_as_it_stands(tmp_path):
+    folder = shutil.copytree(RELEASED / "run_2_finished", tmp_path / "run")
+    (stored,) = pp.load_run(folder).sets.values()
+    data, before = replace(stored, points=stored.clean), (folder / "run.json").read_bytes()
+    settings = {"attacks": ["3d-adv,steps=5"], "check": False, "out": folder}
+    report = pp.evaluate("dgcnn-robust", data, budgets=["linf=0.1"], **settings)
+    assert report.settings["versions"]["pointprobe"] == "0.3.0"
+    for model, budgets in (
+        ("dgcnn-robust", ["linf=0.1", "l2=1"]),
+        ("dgcnn-robust,k=3", ["linf=0.1"]),
+    ):
+        with pytest.raises(pp.InputError, match=r"another build of pointprobe \(0.3.0\)"):
+            pp.evaluate(model, data, budgets=budgets, **settings)
+    assert (folder / "run.json").read_bytes() == before
 
 
 def test_a_generative_run_of_format_1_opens_whole(command, tmp_path):

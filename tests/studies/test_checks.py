@@ -8,6 +8,7 @@ from torch import nn
 
 import pointprobe as pp
 from pointprobe.models.weights import build
+from pointprobe.pipeline.experiment import Observer
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +96,34 @@ def test_an_autoencoder_that_does_not_suit_the_data_is_a_doubt(data):
     blobs = replace(data.select(slice(4)), points=torch.rand(4, 256, 3) * 2 - 1, labels=None)
     report = pp.evaluate("pointnet", blobs, attacks=["advpc,steps=1"])
     assert "pointprobe train autoencoder" in report.doubts[0]
+
+
+@pytest.mark.parametrize("limit", [4, 6])
+def test_a_wrong_axis_is_found_from_four_clouds_and_leads_the_message(limit, pointnet):
+    def y_up(points):
+        return pointnet(points[..., [0, 2, 1]] * torch.tensor([1, -1, 1]))
+
+    told = []
+    with pytest.raises(pp.InputError, match=r"^y_up needs --model-up y"):
+        pp.evaluate(y_up, pp.load_data("shapes", limit=limit), observer=Observer(note=told.append))
+    assert "trying another up" in told[0]
+
+
+def test_a_normalisation_that_helps_a_little_is_a_hint():
+    """By the centroid, the class is clear in all 20. By the box, only in 15."""
+    points = torch.zeros(20, 10, 3)
+    points[:, :, 0] = torch.tensor([-0.9, 0.9, 0.1, *[0] * 7])
+    points[:5, 3:, 1], points[:, 0, 1], points[:, 1, 1] = 0.4, 0.4, -0.4
+
+    def centred(x):
+        off = x[..., 1].mean(dim=1).abs()
+        return torch.stack([0.1 - off, off - 0.1], dim=1)
+
+    accuracy, doubts = clean_accuracy(centred, pp.Dataset(points[2:], [0] * 18).select(slice(14)))
+    assert accuracy == 11 / 14 and "may need --normalisation centroid" in doubts
+
+
+def test_pytorch_geometrics_scaling_is_a_normalisation():
+    cloud = torch.tensor([[[0.0, 0, 0], [0.3, 0.1, 0], [0.3, 0.2, 0.3]]])
+    last = pp.adapt(lambda x: x[:, -1], normalisation="cube-centroid", output="logits")
+    assert last.verdict_logits(cloud, pp.Dataset(cloud))[0].tolist() == pytest.approx([0.5, 0.5, 1])

@@ -1,10 +1,14 @@
 """A real scheduler and two worker processes, on loopback."""
 
 import os
+import subprocess
+import sys
 
 import pytest
+import torch
 
 import pointprobe as pp
+from pointprobe.pipeline.experiment import Observer
 
 distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.usefixtures("no_page")
@@ -33,4 +37,49 @@ def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(address,
         "check": False,
     }
     there = pp.evaluate("pointnet", data, scheduler=address, **settings)
+    assert there.clouds.equals(pp.evaluate("pointnet", data, **settings).clouds)
+
+
+def test_a_machine_without_a_gpu_may_ask_the_workers_for_one(address):
+    """These workers have none either, so it is they that refuse."""
+    if torch.cuda.is_available():
+        pytest.skip("needs a machine without a GPU")
+    told, data = [], pp.load_data("shapes", limit=1, points=64)
+    with pytest.raises(pp.InputError, match="cannot use the device 'cuda'"):
+        pp.evaluate(
+            "pointnet",
+            data,
+            device="cuda",
+            scheduler=address,
+            check=False,
+            observer=Observer(begin=told.append),
+        )
+    assert told
+
+
+def test_a_scheduler_needs_no_pointprobe(tmp_path):
+    script = (
+        "import asyncio, sys; sys.modules['pointprobe'] = None; from distributed import Scheduler\n"
+        "async def main():\n"
+        "    async with Scheduler(host='127.0.0.1', port=0, dashboard_address=None) as scheduler:\n"
+        "        print(scheduler.address, flush=True); await scheduler.finished()\n"
+        "asyncio.run(main())"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, text=True
+    ) as scheduler:
+        address = scheduler.stdout.readline().strip()
+        options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1"]
+        with subprocess.Popen(
+            [sys.executable, "-m", "dask", "worker", address, *options]
+        ) as worker:
+            try:
+                data, settings = (
+                    pp.load_data("shapes", limit=2, points=64),
+                    {"attacks": ["fgsm"], "check": False},
+                )
+                there = pp.evaluate("pointnet", data, scheduler=address, **settings)
+            finally:
+                worker.kill()
+                scheduler.kill()
     assert there.clouds.equals(pp.evaluate("pointnet", data, **settings).clouds)

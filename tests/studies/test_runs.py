@@ -240,3 +240,42 @@ def test_fail_under_guards_the_worst_case(project, command):
     status, _, errors = command("run", project.study, "--out", "run", "--fail-under", worst + 0.1)
     assert (status, f"{worst:.1f}%" in errors) == (3, True)
     assert "write 60 or 0.6%" in command("report", "run", "--fail-under", 0.6)[2]
+
+
+def test_a_slow_model_saves_every_batch_and_shows_its_figures(tmp_path, monkeypatch):
+    """To this clock, each job takes a minute."""
+    from itertools import count
+    from types import SimpleNamespace
+
+    from pointprobe.pipeline.experiment import Observer
+
+    clock, figures = count(0, 60), []
+    for module in ("jobs", "costs"):
+        monkeypatch.setattr(
+            f"pointprobe.pipeline.{module}.time", SimpleNamespace(perf_counter=lambda: next(clock))
+        )
+
+    def watch(figure):
+        figures.append(figure)
+        if len(figures) == 12:
+            raise KeyboardInterrupt
+
+    def evaluate():
+        data = pp.Dataset(
+            torch.linspace(0.01, 0.4, 40)[:, None, None].expand(-1, 1024, 3), [0] * 40
+        )
+        model = pp.adapt(lambda x: x[..., :1].mean(dim=1) * torch.tensor([1, -1]))
+        pp.evaluate(
+            model,
+            data,
+            attacks=["fgsm"],
+            budgets=["linf=0.045"],
+            out=tmp_path,
+            observer=Observer(figure=watch),
+        )
+
+    with pytest.raises(KeyboardInterrupt):
+        evaluate()
+    assert figures[-1].endswith("on 4 of 24")
+    evaluate()
+    assert [figure.split()[-1] for figure in figures[12:]] == list(map(str, range(26, 41, 2)))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -160,30 +162,60 @@ def test_online_attacks_half_of_every_batch_and_fixed_only_once(form, attacked, 
     assert (f"--adversarial {form} --attack Counted" in card.command) == bool(form)
 
 
-def test_a_checkpoint_of_format_1_resumes(data, tmp_path):
-    """These are the settings that the first release wrote, and compares on resuming."""
+def test_a_checkpoint_of_format_1_ends_with_the_weights_that_its_release_would_have(tmp_path):
+    class Mean(torch.nn.Linear):
+        def forward(self, points):
+            return super().forward(points.amax(dim=1))
 
+    released, steps = Path(__file__).parent.parent / "released", []
+    model, data = Mean(3, 40), pp.Dataset(torch.arange(192.0).view(8, 8, 3).sin() / 2, [0, 1] * 4)
+    model.load_state_dict({"weight": torch.full((40, 3), 0.1), "bias": torch.zeros(40)})
+    saved = torch.load(released / "mean.checkpoint")
+    saved["settings"]["data"] = data.digest()  # Sines round differently between machines.
+    torch.save(saved, tmp_path / "mean.checkpoint")
+    resumed = pp.train(
+        model,
+        data,
+        tmp_path / "mean.safetensors",
+        epochs=3,
+        progress=lambda done, *_: steps.append(done),
+    )
+    assert steps[0] == 2
+    torch.testing.assert_close(
+        resumed.model.state_dict(), load_file(released / "mean_whole.safetensors")
+    )
+
+
+def test_a_network_that_format_1_began_keeps_that_releases_recipe(data, tmp_path):
     def stop(done, total, line):
         if line:
             raise KeyboardInterrupt
 
+    then = {"label_smoothing": 0.2, "any_heading": False, "jitter": 0}
+    whole = pp.train("pointnet", data, tmp_path / "whole.safetensors", epochs=2, settings=then)
     with pytest.raises(KeyboardInterrupt):
-        pp.train("pointnet", data, tmp_path / "a.safetensors", epochs=2, progress=stop)
-    saved = torch.load(tmp_path / "a.checkpoint")
-    assert saved.keys() == {"format_version", "settings", "epochs", "states"}
-    assert saved["settings"] == {
-        "seed": 0,
-        "command": "pointprobe train pointnet --data shapes --epochs 2 --seed 0 "
-        "--out a.safetensors",
-        "data": data.digest(),
-        "epochs": 2,
-        "learning_rate": 3e-3,
-        "weight_decay": 0.1,
-        "output_share": None,
-        "batch_size": 32,
-        "turned_share": 2 / 3,
-        "sparse_until": (0.5, 0.85),
-    }
+        pp.train(
+            "pointnet", data, tmp_path / "a.safetensors", epochs=2, settings=then, progress=stop
+        )
+    saved = torch.load(tmp_path / "a.checkpoint") | {"format_version": 1}
+    recorded = ["seed", "data", "epochs", "learning_rate", "weight_decay", "output_share"]
+    recorded += ["batch_size", "turned_share", "sparse_until"]
+    command = saved["settings"]["command"].partition(" --set")[0]
+    saved["settings"] = {key: saved["settings"][key] for key in recorded} | {"command": command}
+    torch.save(saved, tmp_path / "a.checkpoint")
+    resumed = pp.train("pointnet", data, tmp_path / "a.safetensors", epochs=2)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+    assert "--set label_smoothing=0.2" in resumed.card.command
+
+
+def test_a_second_training_to_one_file_is_refused(data, tmp_path):
+    def rival(done, total, line):
+        with pytest.raises(pp.InputError, match="another process is writing"):
+            pp.train("pointnet", data, tmp_path / "a.safetensors", epochs=1, seed=1)
+
+    first = pp.train("pointnet", data, tmp_path / "a.safetensors", epochs=1, progress=rival)
+    assert "--seed 0" in first.card.command
+    assert [file.name for file in tmp_path.iterdir()] == ["a.safetensors"]
 
 
 @pytest.mark.parametrize("shape", [(40, 90), (90, 40)])
