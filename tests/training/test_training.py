@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import pointprobe as pp
 from pointprobe.architectures import ARCHITECTURES
+from pointprobe.data.splits import validation_mask
 from pointprobe.training.optimiser import orthogonalised
 from pointprobe.training.recipes import RECIPES
 
@@ -225,3 +227,26 @@ def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape)
     core = left.T @ orthogonalised(matrix) @ right.T
     torch.testing.assert_close(core, torch.eye(40), atol=0.35, rtol=0)
     torch.testing.assert_close(core, core.diag().diag(), atol=1e-3, rtol=0)
+
+
+def test_a_run_that_format_1_began_on_a_source_without_splits_keeps_its_clouds(
+    data, command, tmp_path
+):
+    def stop(done, total, line):
+        if line:
+            raise KeyboardInterrupt
+
+    source, out = tmp_path / "all.npz", tmp_path / "a.safetensors"
+    np.savez(source, points=data.points, labels=data.labels)
+    whole = pp.load_data(source)
+    then = whole.select(np.flatnonzero(~validation_mask(whole.labels.numpy())))
+    with pytest.raises(KeyboardInterrupt):
+        pp.train("pointnet", then, out, epochs=2, data_options=" --points 64", progress=stop)
+    checkpoint = out.with_suffix(".checkpoint")
+    torch.save(torch.load(checkpoint) | {"format_version": 1}, checkpoint)
+    status, _, errors = command(
+        "train", "pointnet", "--data", source, "--points", 64, "--epochs", 2, "--out", out
+    )
+    assert status == 0, errors
+    assert pp.load_model(out).card.data == "all.npz: 61 training clouds"
+    assert out.stat().st_mode == source.stat().st_mode

@@ -60,6 +60,7 @@ def train(
     from ..data.loading import load_splits
     from ..errors import InputError
     from ..training.hardening import hardening
+    from ..training.loop import began_in_format_1
     from ..user_code import parse_arguments
 
     model: Any = architecture
@@ -82,7 +83,8 @@ def train(
         "labels": labels,
         "classes": classes or [],
     }
-    splits = load_splits(data, limit, **reading)
+    hold_out = not began_in_format_1(out.with_suffix(".checkpoint"))
+    splits = load_splits(data, limit, hold_out=hold_out, **reading)
     given = [
         ("limit", limit),
         ("up", up),

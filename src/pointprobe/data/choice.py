@@ -19,6 +19,7 @@ class Choice:
     classes: Sequence[str]
     exclude: Collection[str]
     seed: int
+    holds_out: bool = True
 
     def __post_init__(self) -> None:
         check_whole("seed", self.seed, 0)
@@ -31,7 +32,7 @@ class Choice:
 
     def candidates(self, labels: np.ndarray, names: Sequence[str], has_splits: bool) -> np.ndarray:
         """The positions that are in the split and in the classes."""
-        wanted = split_mask(labels, self.split, has_splits)
+        wanted = split_mask(labels, self.split, has_splits or not self.holds_out)
         if self.classes:
             found = positions_of(self.classes, names)
             if -1 in found:

@@ -119,16 +119,17 @@ def load_splits(
     classes: Sequence[str] = (),
     exclude: Collection[str] = (),
     seed: int = 0,
+    hold_out: bool = True,
     **conversion: Any,
 ) -> dict[str, Dataset]:
     """The training clouds, and whichever of "validation" and "test" are kept apart from them.
 
-    For a source without splits, "test" is the 20% that "train" leaves out. The arguments are
-    those of `load_data`. A class has the same number in each split.
+    For a source without splits, "test" is the 20% that "train" leaves out, unless ``hold_out`` is
+    false. The other arguments are those of `load_data`. A class has the same number in each split.
     """
 
     def load(split: str) -> Dataset:
-        choice = Choice(split, limit, classes, exclude, seed)
+        choice = Choice(split, limit, classes, exclude, seed, hold_out)
         return _load(source, choice, Conversion(**conversion), labels)
 
     splits = {"train": load("train")}

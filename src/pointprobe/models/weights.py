@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from ..architectures.card import Card
@@ -74,7 +74,8 @@ def _save(state: dict[str, Tensor], path: Path, trained_on: Collection[str], **t
     if trained_on:
         texts["trained_on"] = " ".join(sorted(trained_on))
     with atomic(path) as scratch:
-        save_file(state, scratch, metadata=texts or None)
+        # Not `save_file`, whose files only their owner can read.
+        scratch.write_bytes(save(state, metadata=texts or None))
 
 
 def read_metadata(path: Path) -> dict[str, str]:

@@ -172,6 +172,11 @@ def as_begun(recipe: Recipe, checkpoint: Path) -> tuple[Recipe, dict[str, Any]]:
     return recipe.changed(**kept), kept
 
 
+def began_in_format_1(checkpoint: Path) -> bool:
+    """Such a run holds no clouds out of a source without splits."""
+    return checkpoint.exists() and "kept" in _read(checkpoint)
+
+
 def _device(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
