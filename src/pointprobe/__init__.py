@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .api import estimate_study, evaluate, load_run, run_study, score
     from .architectures import GAN, Capabilities
     from .attacks import L2, Linf, PointL2, Points
+    from .corruptions import corrupt
     from .data import Dataset, load_data, load_points, save_set
     from .defenses import load_defense
     from .errors import InputError
@@ -29,6 +30,7 @@ __all__ = [
     "Report",
     "adapt",
     "attacks",
+    "corrupt",
     "defenses",
     "estimate_study",
     "evaluate",
@@ -49,6 +51,7 @@ __all__ = [
 _HOMES = (
     "errors",
     "data",
+    "corruptions",
     "architectures",
     "models",
     "defenses",
