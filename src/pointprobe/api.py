@@ -10,6 +10,8 @@ from typing import Any
 import torch
 
 from .attacks import Attack, Budget
+from .corruptions.published import published_sets
+from .corruptions.registry import parse_corruptions
 from .data import Dataset, load_data
 from .data.loading import DataLike
 from .data.saving import file_name
@@ -31,6 +33,7 @@ from .reporting import Report, load_run
 from .studies.attacking import attack_experiment
 from .studies.earlier import is_same_run
 from .studies.grid import Grid
+from .studies.published_corruptions import published_experiment
 from .studies.scoring import scoring_experiment
 from .studies.study import DEFAULT_ATTACK, Study, attacks_and_budgets, read_study, study_from
 
@@ -47,6 +50,7 @@ def evaluate(
     *,
     attacks: Sequence[Attack | str] = (),
     budgets: Sequence[Budget | str] = (),
+    corruptions: Sequence[str] = (),
     transfer: Sequence[ModelLike] | Mapping[str, ModelLike] = (),
     defenses: Sequence[DefenseLike] = (),
     adaptive: bool = True,
@@ -67,6 +71,8 @@ def evaluate(
         data: A ``Dataset``, or what ``load_data`` takes.
         attacks: Objects, or text such as "advpc,gamma=0.5". By default, the standard suite.
         budgets: Objects, or text such as "l2=1.8". By default, L∞ 0.04 or 100 points.
+        corruptions: Text such as "modelnet-c", "lidar" or "jitter,severity=3". With any, only the
+            attacks that are named run.
         transfer: Other models that classify the attacked clouds, perhaps by name in a dict.
         defenses: Each gets rows for the clouds made without it, and for attacks through it.
         adaptive: Whether to attack through each defence.
@@ -90,12 +96,12 @@ def evaluate(
     """
     check_whole("seed", seed, 0)
     here = own_device(device, scheduler is not None)
-    chosen, limits = plan(attacks, budgets, out, here)
+    chosen, limits = plan(attacks, budgets, out, here, corruptions)
     spec, guards, observer = as_spec(model), named_defenses(defenses), observer or Observer()
     models = named_models([(name or spec.name(), spec)], transfer)
     parts = Parts(
         models,
-        dict(zip(chosen, listed(attacks) or [DEFAULT_ATTACK], strict=True)),
+        dict(zip(chosen, listed(attacks) or [DEFAULT_ATTACK], strict=False)),
         guards,
         here,
         device if scheduler else None,
@@ -103,7 +109,16 @@ def evaluate(
     if not isinstance(data, Dataset):
         data = load_data(data, default_points=spec.load(device=here).interface.points, seed=seed)
     victim, *others = models
-    grid = Grid([victim], chosen, limits, others, list(guards), [int(seed)], adaptive)
+    grid = Grid(
+        [victim],
+        chosen,
+        limits,
+        others,
+        list(guards),
+        [int(seed)],
+        adaptive,
+        corruptions=parse_corruptions(listed(corruptions)),
+    )
     experiment = attack_experiment(
         parts, [grid], data, target=target, check=check, tell=observer.note
     )
@@ -191,7 +206,8 @@ def score(
     """Classify a saved adversarial set with each model, moving and resampling nothing.
 
     Args:
-        data: A ``Dataset`` or a file, ours or another tool's, of labelled clouds [N, 3].
+        data: A ``Dataset`` or a file, ours or another tool's, of labelled clouds [N, 3]; or
+            the folder of ModelNet-C's or ModelNet40-C's published files.
         models: What ``evaluate`` takes as its model, perhaps by name in a dict.
         defenses: Each is put before each model too.
         out: A new folder for tables and a report.
@@ -207,11 +223,15 @@ def score(
     if out is not None:
         check_unused(Path(out))
         check_writable(Path(out))
-    if not isinstance(data, Dataset):
-        data = load_data(data, normalise=False)
     if not (named := named_models([], models)):
         raise InputError("name at least one model to score the clouds on")
-    experiment = scoring_experiment(Parts(named, {}, named_defenses(defenses), device), data)
+    parts = Parts(named, {}, named_defenses(defenses), device)
+    if isinstance(data, Dataset):
+        experiment = scoring_experiment(parts, data)
+    elif published := published_sets(Path(data).expanduser()):
+        experiment = published_experiment(parts, published)
+    else:
+        experiment = scoring_experiment(parts, load_data(data, normalise=False))
     report = _run(experiment, None, Observer(), None, ())
     if out is not None:
         report.save(Path(out))
@@ -219,11 +239,11 @@ def score(
 
 
 def plan(
-    attacks: Any, budgets: Any, out: Folder, device: str
+    attacks: Any, budgets: Any, out: Folder, device: str, corruptions: Any = ()
 ) -> tuple[dict[str, Attack], list[Any]]:
     """The attacks by label, and the budgets, after every check that needs no model or data."""
     check_device(device)
-    planned = attacks_and_budgets(listed(attacks), listed(budgets))
+    planned = attacks_and_budgets(listed(attacks), listed(budgets), listed(corruptions))
     if out is not None:
         check_folder(Path(out))
     return planned

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ..errors import InputError
 from . import options
 from .options import ModelOptions, with_model_options
 from .running import conclude, threshold, watching
@@ -31,6 +32,14 @@ def evaluate(
             help="linf=E, l2=E, point-l2=E or points=N; repeats. E may be a length, "
             "as in 2cm. Default: linf=0.04.",
             show_default=False,
+        ),
+    ] = None,
+    corruption: Annotated[
+        list[str] | None,
+        options.text(
+            "NAME, modelnet-c or modelnet40-c, then any ,severity=1 to 5; repeats. "
+            "With it, only the attacks that are named run.",
+            "TEXT",
         ),
     ] = None,
     transfer: options.Transfer = None,
@@ -71,7 +80,9 @@ def evaluate(
 
     least = threshold(fail_under)
     here = own_device(device, scheduler is not None)
-    api.plan(attack or [], budget or [], out, here)
+    attacks, _ = api.plan(attack or [], budget or [], out, here, corruption or [])
+    if least is not None and not attacks:
+        raise InputError("--fail-under counts attacks, not corruptions; add --attack standard")
     victim = model_options.source(model)
     classifier = victim.load(points, here)
     clouds = load_data(
@@ -93,6 +104,7 @@ def evaluate(
             clouds,
             attacks=attack or [],
             budgets=budget or [],
+            corruptions=corruption or [],
             transfer=transfer or [],
             defenses=defense or [],
             adaptive=adaptive,
@@ -111,7 +123,13 @@ def evaluate(
 @with_model_options
 def score(
     model_options: ModelOptions,
-    clouds: SavedSet,
+    clouds: Annotated[
+        Path,
+        Argument(
+            help="A file from a run's clouds/ folder, another tool's, "
+            "or the folder of ModelNet-C or ModelNet40-C."
+        ),
+    ],
     model: Annotated[
         list[str], Option(help=f"{options.MODEL_HELP} Repeats; model options go to the first.")
     ],
@@ -123,10 +141,14 @@ def score(
 ) -> None:
     """Classify saved adversarial clouds with any model, without attacking again."""
     from .. import api
+    from ..corruptions.published import published_sets
     from ..data import load_data
     from ..pipeline.parts import as_spec, distinct
 
-    data = load_data(clouds, up=up, labels=labels, normalise=False)
+    is_benchmark = published_sets(clouds) is not None
+    if is_benchmark and (up or labels):
+        raise InputError("the published sets are y up and have labels; give no --up or --labels")
+    data = clouds if is_benchmark else load_data(clouds, up=up, labels=labels, normalise=False)
     models: list[Any] = [model_options.source(model[0]), *model[1:]]
     names = distinct([as_spec(source).name() for source in model])
     report = api.score(

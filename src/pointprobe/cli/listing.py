@@ -12,13 +12,16 @@ from ..errors import look_up
 def list_available(
     name: Annotated[
         str | None,
-        Argument(help="An attack, defence, budget or model to explain.", show_default=False),
+        Argument(
+            help="An attack, corruption, defence, budget or model to explain.", show_default=False
+        ),
     ] = None,
 ) -> None:
-    """Show the models, attacks, defences, budgets, experiments and formats, or explain one."""
+    """Show the models, attacks, corruptions, defences, budgets and more, or explain one."""
     from ..architectures import ARCHITECTURES
     from ..attacks import ATTACKS
     from ..attacks.core.budgets import BUDGETS
+    from ..corruptions.registry import explanations
     from ..data.formats import SUFFIXES
     from ..defenses import DEFENSES
     from ..models.weights import bundled_names
@@ -28,9 +31,12 @@ def list_available(
 
     models = dict.fromkeys([*ARCHITECTURES, *bundled_names()])
     documented: list[dict[str, Any]] = [ATTACKS, DEFENSES, BUDGETS]
+    corruptions = explanations()
     if name is not None:
-        look_up("name", name, models | ATTACKS | DEFENSES | BUDGETS)
+        look_up("name", name, models | ATTACKS | DEFENSES | BUDGETS | corruptions)
         texts = [inspect.getdoc(kinds[name]) for kinds in documented if name in kinds]
+        if name in corruptions:
+            texts.append(corruptions[name])
         print(*texts, *([_explained_model(name)] if name in models else []), sep="\n\n")
         return
     titles = {key: read_study(path).title for key, path in STUDIES.items()}
@@ -40,6 +46,7 @@ def list_available(
             heading: {key: (kind.__doc__ or "").splitlines()[0] for key, kind in kinds.items()}
             for heading, kinds in zip(("Attacks", "Defences", "Budgets"), documented, strict=True)
         },
+        "Corruptions": {key: text.splitlines()[0] for key, text in corruptions.items()},
         "Experiments": titles | {key: plan.title for key, plan in PAPER_PLANS.items()},
     }
     for heading, entries in sections.items():

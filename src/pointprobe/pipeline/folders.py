@@ -94,19 +94,20 @@ def missing_results(new: Manifest, old: Manifest) -> str | None:
     judges = {entry.place: set(entry.judges) for entry in new.sets}
     for entry in old.sets:
         if entry.place not in judges or not set(entry.judges) <= judges[entry.place]:
-            where = f"{entry.attack} on {entry.victim} at {entry.budget}, seed {entry.seed}"
+            on = "" if entry.victim == NONE else f" on {entry.victim}"
+            where = f"{entry.attack}{on} at {entry.budget}, seed {entry.seed}"
             return f"it has more results for {where}"
     return None
 
 
 def continuing(manifest: Manifest, earlier: Manifest | None) -> Manifest:
     """With the versions that began the run. A set keeps its file; new ones are numbered on."""
-    files = {entry.place: entry.file for entry in (earlier.sets if earlier else [])}
-    for entry in manifest.sets:
+    files = {entry.place: entry.file for entry in (earlier.adversarial_sets if earlier else [])}
+    for entry in manifest.adversarial_sets:
         files.setdefault(entry.place, f"clouds/{len(files) + 1:02}_{_stem(entry, manifest)}.npz")
     update: dict[str, object] = {}
     if not manifest.scored:
-        update["sets"] = [e.model_copy(update={"file": files[e.place]}) for e in manifest.sets]
+        update["sets"] = [e.model_copy(update={"file": files.get(e.place)}) for e in manifest.sets]
     if earlier:
         known = [earlier.versions, *earlier.later_versions]
         later = known[1:] if manifest.versions in known else [*known[1:], manifest.versions]

@@ -19,7 +19,7 @@ _SAME_LOGITS = 0.01
 
 
 class Done(NamedTuple):
-    """One entry for each of the job's sets."""
+    """One entry for each of the job's sets. A source that is not stored has no pieces."""
 
     pieces: list[Piece]
     columns: list[list[Columns]]
@@ -51,8 +51,9 @@ class Job:
             pairs = list(zip(source.sets, made, strict=True))
             columns = [scorer.score(source, entry, own) for entry, own in pairs]
             pieces = [
-                Piece(own, scorer.logits(entry.judges[0], source.as_set(own.points), entry.seed))
+                Piece(own, scorer.logits(entry.judges[0], source.made_set(own), entry.seed))
                 for entry, own in pairs
+                if source.is_stored
             ]
         scorer.forget()
         is_stale = any(map(_differ, pieces, self.stored))

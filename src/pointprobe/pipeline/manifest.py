@@ -40,7 +40,7 @@ class SetEntry(BaseModel):
     seed: int = 0
     # The one class that the set holds, in a generative run.
     label: str | None = None
-    source: Literal["attack", "generator", "given"] = "attack"
+    source: Literal["attack", "generator", "given", "corruption"] = "attack"
     judges: tuple[Judge, ...] = ()
     clouds: int | None = None
     kept: str | None = None
@@ -138,6 +138,15 @@ class Manifest(BaseModel):
     @property
     def scored(self) -> bool:
         return self.kind == "score"
+
+    @property
+    def corruption_sets(self) -> list[SetEntry]:
+        return [entry for entry in self.sets if entry.source == "corruption"]
+
+    @property
+    def adversarial_sets(self) -> list[SetEntry]:
+        """All but the corruptions, which have tables of their own and no files."""
+        return [entry for entry in self.sets if entry.source != "corruption"]
 
     def add_fault(self, text: str) -> None:
         self.doubts.append(text)

@@ -63,4 +63,4 @@ class Outcomes:
                 if entry.label is not None:
                     found["label"] = np.full(len(found["id"]), entry.label, object)
                 tables.append(pd.DataFrame(keys | found).astype(dict.fromkeys(FLAGS, "boolean")))
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()

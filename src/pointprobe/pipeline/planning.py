@@ -84,7 +84,8 @@ class Planner:
 
     def _scoring(self, part: Source) -> float:
         judges = (judge for entry in part.sets for judge in entry.judges)
-        return _VERSIONS * len(part.data) * sum(map(self.experiment.costs.verdict, judges))
+        versions = _VERSIONS if part.has_controls else 1
+        return versions * len(part.data) * sum(map(self.experiment.costs.verdict, judges))
 
     def _gaps(self, source: Source) -> list[tuple[list[SetEntry], int, int]]:
         """Each run of clouds that is not stored, with the sets that lack it."""

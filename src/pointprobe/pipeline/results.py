@@ -1,7 +1,7 @@
 """The results of a run."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import Dataset
+from .corruption_rates import accuracies, scores
 from .manifest import Judge, Manifest, SetEntry
 from .rates import summarise, worst_case
 
@@ -41,6 +42,8 @@ class Results:
     clouds: pd.DataFrame
     sets: Sets
     folder: Path | None = None
+    # Likewise for the corrupted sets, which are kept apart from all of the above.
+    corrupted: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -59,7 +62,16 @@ class Results:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return self._with_data(summarise(self.clouds))
+        return self._with_data(summarise(self.clouds)) if len(self.clouds) else pd.DataFrame()
+
+    @cached_property
+    def corruptions(self) -> pd.DataFrame:
+        return self._with_data(accuracies(self.corrupted))
+
+    @cached_property
+    def corruption_scores(self) -> pd.DataFrame:
+        has_labels = not self.manifest.model_labelled
+        return self._with_data(scores(self.corruptions, has_labels=has_labels))
 
     @cached_property
     def worst_case(self) -> pd.DataFrame:
@@ -78,7 +90,7 @@ class Results:
     @cached_property
     def unions(self) -> pd.DataFrame:
         """``worst_case``, with a further row for the attacks that fit no budget."""
-        if self.manifest.scored:
+        if self.manifest.scored or self.clouds.empty:
             return pd.DataFrame()
         is_sound = not (self.manifest.faults or self.clouds["target"].notna().any())
         suites = {

@@ -16,6 +16,7 @@ from ..attacks.core.judge import masking_doubt
 from ..data import Dataset, load_data, save_set
 from ..errors import InputError
 from ..files import atomic
+from .corruption_rates import corrupted_rows
 from .executors import Finished, connect, run_here, run_on_cluster
 from .experiment import Experiment, Observer
 from .folders import DifferentStudy, check_extends, check_folder, continuing, locked, write_manifest
@@ -76,7 +77,8 @@ def finished(
                 write_manifest(folder, manifest)
             _make_missing(planner, execute, outcomes, observer)
 
-        clouds = outcomes.table(manifest.sets)
+        clouds = outcomes.table(manifest.adversarial_sets)
+        corrupted = corrupted_rows(outcomes.table(manifest.corruption_sets))
         _review_gradients(manifest, clouds, stop=experiment.check)
         sources = {entry.place: source for source in experiment.sources for entry in source.sets}
         readers = {
@@ -90,7 +92,7 @@ def finished(
             for entry, read in readers.items():
                 _save_set(read(), store.whole(experiment.name_of(entry)).weights, entry, folder)
             write_manifest(folder, manifest)
-        yield Results(manifest, clouds, Sets(readers), folder)
+        yield Results(manifest, clouds, Sets(readers), folder, corrupted)
 
 
 @contextmanager
@@ -133,7 +135,8 @@ def _make_missing(
     for planned, done in execute(planner.missing()):
         part = planned.job.source
         files = {path: found for path, found in done.files.items() if found not in recorded}
-        planner.store.add(dict(zip(planned.spans, done.pieces, strict=True)), files)
+        if part.is_stored:
+            planner.store.add(dict(zip(planned.spans, done.pieces, strict=True)), files)
         planner.note(planned, done.seconds)
         for entry, columns in zip(part.sets, done.columns, strict=True):
             outcomes.add(entry, part.first, columns)

@@ -79,11 +79,11 @@ class Scorer:
 
     def score(self, source: Source, entry: SetEntry, made: Made) -> list[Columns]:
         """The rows of one set, for each of its judges."""
-        data, baseline, count = source.as_set(made.points), source.baseline, len(source.data)
+        data, baseline, count = source.made_set(made), source.baseline, len(source.data)
         positions = np.arange(source.first, source.first + count)
         shared: Columns = {name: np.full(count, np.nan) for name in [*DISTANCES, "steps"]}
         control, is_matched = None, np.zeros(count, bool)
-        if baseline is not None:
+        if baseline is not None and source.has_controls:
             method = source.method(self.parts)
             measured = distances(baseline, made.points, paired=(method or Attack).keeps_order)
             shared |= {name: values.numpy() for name, values in measured.items()}
@@ -108,16 +108,24 @@ class Scorer:
             "clean": None if baseline is None else source.as_set(baseline),
             "noise": None if control is None else source.as_set(control),
         }
-        return [self._verdicts(entry, judge, data, versions) | shared for judge in entry.judges]
+        return [
+            self._verdicts(entry, judge, data, versions, source.has_controls) | shared
+            for judge in entry.judges
+        ]
 
     def _verdicts(
-        self, entry: SetEntry, judge: Judge, data: Dataset, versions: Mapping[str, Dataset | None]
+        self,
+        entry: SetEntry,
+        judge: Judge,
+        data: Dataset,
+        versions: Mapping[str, Dataset | None],
+        shuffles: bool,
     ) -> Columns:
         own, count = self.renumbered(judge.model, data), len(data)
         assert own.labels is not None
         criterion = criterion_for(own.labels, own.targets)
         shuffled = rebuilt = None
-        if not self.parts.classifier(judge).capabilities.order_invariant:
+        if shuffles and not self.parts.classifier(judge).capabilities.order_invariant:
             shuffled = _shuffled(data, entry.seed)
         if self.parts.autoencoder and judge == entry.opponent and not judge.is_defended:
             rebuilt = self.rebuilt(self.parts.autoencoder[1], data)

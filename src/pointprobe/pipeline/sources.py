@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -37,6 +37,8 @@ class Made(NamedTuple):
     masked: Tensor | None = None
     # A file of the weights that made them.
     weights: bytes | None = None
+    # Where they cannot be inferred from the points. They are not stored.
+    features: Clouds | None = None
 
     @staticmethod
     def joined(parts: Sequence["Made"]) -> "Made":
@@ -45,7 +47,8 @@ class Made(NamedTuple):
 
         points = [cloud for part in parts for cloud in part.points]
         steps, masked = column([p.steps for p in parts]), column([p.masked for p in parts])
-        return Made(points, steps, masked, parts[0].weights)
+        features = [own for part in parts if part.features is not None for own in part.features]
+        return Made(points, steps, masked, parts[0].weights, features or None)
 
 
 class Workplace(NamedTuple):
@@ -67,6 +70,11 @@ class Source:
 
     As it stands, it gives the clouds of ``data`` themselves: a saved set, or real clouds.
     """
+
+    # Whether its clouds get distances, a noise control and a shuffle.
+    has_controls: ClassVar[bool] = True
+    # If not, they are made again whenever they are scored.
+    is_stored: ClassVar[bool] = True
 
     sets: tuple[SetEntry, ...]
     data: Dataset
@@ -93,6 +101,9 @@ class Source:
     def as_set(self, points: Clouds) -> Dataset:
         """A version of its clouds, as it would be saved."""
         return with_points(self.data, points)
+
+    def made_set(self, made: Made) -> Dataset:
+        return self.as_set(made.points)
 
     def method(self, parts: Parts) -> Attack | None:
         """The attack that says how points correspond and what the control is, if that is known."""

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
+from ..corruptions.registry import SEVERITIES
 from ..pipeline.manifest import NONE
 from .analysis import epsilon_of, is_transfer, norm_of, undefended
 from .tables import tested_on
@@ -198,6 +199,25 @@ def defence_bars(table: pd.DataFrame) -> Figure:
         _label(axes, f"{victim}, {budget}", "", "Success, %")
     adaptive = Line2D([], [], lw=2, color=INK, label="adaptive")
     return _finished(figure, colours, *([adaptive] if table["adaptive"].notna().any() else []))
+
+
+def accuracy_by_severity(sets: pd.DataFrame) -> Figure:
+    """A panel for each corruption, and a line for each model with its 95% intervals."""
+    groups, colours = list(sets.groupby("corruption", sort=False)), _colours(sets["model"])
+    columns = min(len(groups), 4)
+    figure, grid = _panels(-(-len(groups) // columns), columns, (2.4, 1.9))
+    for axes in grid.flat[len(groups) :]:
+        axes.axis("off")
+    for axes, (corruption, models) in zip(grid.flat, groups, strict=False):
+        for model, rows in models.sort_values("severity").groupby("model"):
+            severities, colour = rows["severity"], colours[model]
+            low, high = 100 * rows["accuracy_low"], 100 * rows["accuracy_high"]
+            axes.vlines(severities, low, high, colour, lw=0.8, alpha=0.5)
+            axes.plot(severities, 100 * rows["accuracy"], ".-", color=colour)
+            axes.axhline(100 * rows["clean_accuracy"].iloc[0], ls=":", lw=1, color=colour)
+        axes.set(xticks=SEVERITIES, xlim=(0.7, 5.3))
+        _label(axes, corruption, "Severity", "Accuracy, %" if axes in grid[:, 0] else "")
+    return _finished(figure, colours, Line2D([], [], ls=":", color=NOISE, label="clean"))
 
 
 def setting_lines(setting: str, rows: pd.DataFrame) -> Figure:

@@ -16,10 +16,12 @@ from ..pipeline.outcomes import FLAGS
 from ..pipeline.rates import DISTANCES, ROW_KEYS
 from ..pipeline.results import Sets
 from ..studies.generative.results import Made
+from .corruption_files import read_corrupted
 from .generation import QUALITIES, GenerationReport
 from .report import Report
 from .sheets import read_csv
 
+_UNFINISHED = "Part of this run has no results; repeat the command that began it."
 _GENERATIVE_FLAGS = ["fooled", "agrees", "auxiliary_agrees", "noise_fooled", "shuffled_fooled"]
 _NUMBERS = dict.fromkeys([*DISTANCES, "steps", "metres"], "float64") | {
     "seed": "int64",
@@ -45,6 +47,11 @@ def load_run(folder: str | PathLike[str]) -> Any:
     """
     folder = Path(folder)
     manifest, path = read_manifest(folder), folder / "per_cloud.csv"
+    corrupted, has_all_corrupted = read_corrupted(folder, manifest)
+    if not has_all_corrupted:
+        manifest.add_fault(_UNFINISHED)
+    if len(corrupted) and not manifest.adversarial_sets:
+        return Report(manifest, pd.DataFrame(), Sets({}), folder, corrupted)
     if not path.exists():
         raise InputError(f"{folder} has not finished; repeat the command that began it")
     if manifest.kind == "generation":
@@ -64,18 +71,19 @@ def load_run(folder: str | PathLike[str]) -> Any:
             )
             for judge in entry.judges or [entry.opponent]
         ]
-        for entry in manifest.sets
+        for entry in manifest.adversarial_sets
     }
     if set(counts.values()) != {manifest.data.clouds}:
         raise _cut(path)
     # A study that is being extended lists sets that have no results yet.
-    if any(row not in counts for rows in wanted.values() for row in rows):
-        manifest.add_fault("Part of this run has no results; repeat the command that began it.")
+    if has_all_corrupted and any(row not in counts for rows in wanted.values() for row in rows):
+        manifest.add_fault(_UNFINISHED)
     return Report(
         manifest,
         clouds,
         Sets(_readers([e for e in wanted if wanted[e][0] in counts], folder)),
         folder,
+        corrupted,
     )
 
 

@@ -30,7 +30,7 @@ def published() -> pd.DataFrame:
 
 def beside_published(results: Results) -> pd.DataFrame:
     """One row for each figure of the study's ``paper`` tables that the run measured."""
-    if not (wanted := results.manifest.paper):
+    if not (wanted := results.manifest.paper) or results.clouds.empty:
         return pd.DataFrame()
     theirs, clouds = published(), results.clouds
     theirs = theirs[theirs["table"].isin(wanted)]

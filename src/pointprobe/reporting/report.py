@@ -12,7 +12,8 @@ from ..files import atomic, check_unused
 from ..pipeline.folders import locked, write_manifest
 from ..pipeline.migrations import MANIFEST
 from ..pipeline.results import Results
-from . import published
+from . import corruption_tables, published
+from .corruption_files import corruption_sheets
 from .sheets import write_csv
 from .tables import LEGEND, SPELLED_OUT, headlines, readable, readable_worst_case, subject_line
 
@@ -28,6 +29,9 @@ class Report(Results):
         clouds: One with a row for each cloud of each row of ``summary``.
         sets: The adversarial clouds, as a ``Dataset`` for each tuple of attack, budget, defence
             attacked through, victim and seed.
+        corruptions: A DataFrame of accuracy by model, defence, seed, corruption and severity.
+        corruption_scores: One with each model's mean error and any mCE, by benchmark.
+        corrupted: One with a row for each cloud of each row of ``corruptions``.
         notes, doubts: What was found about the set-up, and what makes the figures doubtful.
 
     Example:
@@ -39,7 +43,9 @@ class Report(Results):
 
     @classmethod
     def of(cls, results: Results) -> "Report":
-        return cls(results.manifest, results.clouds, results.sets, results.folder)
+        return cls(
+            results.manifest, results.clouds, results.sets, results.folder, results.corrupted
+        )
 
     def _brief(self) -> list[str | pd.DataFrame]:
         """What a terminal or a notebook shows."""
@@ -48,11 +54,19 @@ class Report(Results):
             for name, table in tables.items():
                 parts += [name.replace("_", " ").capitalize(), table]
             parts.append(published.LEGEND)
-        elif len(self.summary) <= _PRINTED_ROWS:
+        elif 0 < len(self.summary) <= _PRINTED_ROWS:
             parts += [readable(self.summary), LEGEND]
         elif len(self.worst_case) > SPELLED_OUT:
             parts.append(readable_worst_case(self))
-        return [*parts, *headlines(self), *(f"Doubt: {doubt}" for doubt in self.doubts)]
+        if len(self.corrupted):
+            table = corruption_tables.by_severity(self)
+            if len(table) > _PRINTED_ROWS:
+                table = corruption_tables.readable_scores(self)
+            parts += [table, corruption_tables.legend(self)]
+        return [*parts, *self._headlines(), *(f"Doubt: {doubt}" for doubt in self.doubts)]
+
+    def _headlines(self) -> list[str]:
+        return headlines(self) + corruption_tables.headlines(self)
 
     def __repr__(self) -> str:
         return "\n\n".join(
@@ -82,10 +96,10 @@ class Report(Results):
             pngs,
             title=self.manifest.title,
             subject=subject_line(self),
-            headlines=headlines(self),
+            headlines=self._headlines(),
             doubts=self.doubts,
             synthetic=self.manifest.data.synthetic,
-            viewer=viewer_data(self),
+            viewer=viewer_data(self) if self.sets else None,
             settings={key: value for key, value in self.settings.items() if key != "sets"},
         )
 
@@ -103,7 +117,7 @@ class Report(Results):
     def write(self, folder: Path) -> None:
         """The tables and the page, into this run's own folder, whose lock the caller holds."""
         tables = {"summary": self.summary, "worst_case": self.worst_case, "per_cloud": self.clouds}
-        for name, table in tables.items():
+        for name, table in (tables | corruption_sheets(self)).items():
             if len(table):
                 write_csv(table, folder / f"{name}.csv")
         self.draw(folder)

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..pipeline.results import Results
-from . import analysis, charts, pictures, published
+from . import analysis, charts, corruption_tables, pictures, published
 from .tables import LEGEND, accuracy_name, number, percentages, readable, readable_worst_case
 
 _MOST_BARS, _PICTURED_SETS = 16, 3
@@ -22,6 +22,22 @@ class Section:
 
 
 def sections(results: Results) -> Iterator[Section]:
+    if len(results.clouds):
+        yield from _attack_sections(results)
+    if len(sets := results.corruptions):
+        names = [corruption_tables.model_name(row, results) for row in sets.to_dict("records")]
+        yield Section(
+            "Corruptions",
+            f"{corruption_tables.legend(results)} Upright lines are 95% intervals.",
+            {"accuracy_by_severity": charts.accuracy_by_severity(sets.assign(model=names))},
+            {
+                "corruption_scores": corruption_tables.readable_scores(results),
+                "accuracy_by_severity": corruption_tables.by_severity(results),
+            },
+        )
+
+
+def _attack_sections(results: Results) -> Iterator[Section]:
     summary, worst = results.summary, results.worst_case
     if len(worst):
         yield Section(

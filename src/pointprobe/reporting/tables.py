@@ -43,6 +43,8 @@ def subject_line(results: Results) -> str:
     data = results.manifest.data
     kind = "synthetic clouds" if data.synthetic else "clouds"
     victims = ", ".join(results.manifest.victims)
+    if results.clouds.empty:
+        return f"{data.clouds} {kind} of {data.name}, corrupted and classified by {victims}"
     return f"{results.clouds['cloud'].nunique()} {kind} of {data.name}, attacked on {victims}"
 
 
@@ -62,6 +64,8 @@ def accuracy_name(*runs: Results) -> str:
 
 
 def headlines(results: Results) -> list[str]:
+    if results.clouds.empty:
+        return []
     worst, lines = with_strongest(results), []
     is_targeted, several = (
         results.summary["targeted"].any(),
@@ -101,7 +105,7 @@ def _clean_sentence(row: Any, results: Results) -> str:
     )
 
 
-def _without_constants(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+def without_constants(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
     return table.drop(columns=[name for name in columns if table[name].nunique() < 2])
 
 
@@ -117,7 +121,7 @@ def readable_worst_case(results: Results) -> pd.DataFrame:
         }
         for row in with_strongest(results).to_dict("records")
     )
-    return _without_constants(table, "seed")
+    return without_constants(table, "seed")
 
 
 def _length(row: Any, name: str, digits: int) -> str:
@@ -151,4 +155,4 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
         for row in summary.to_dict("records")
     )
     table = table.drop(columns=[n for n in ("shuffled", "points") if (table[n] == "-").all()])
-    return _without_constants(table, "victim", "seed")
+    return without_constants(table, "victim", "seed")

@@ -11,8 +11,9 @@ from ..attacks.core.attack import as_float32
 from ..data import Dataset
 from ..data.frames import METRES
 from ..errors import InputError
+from ..pipeline.corrupting import CorruptionSource
 from ..pipeline.experiment import Experiment
-from ..pipeline.manifest import Judge
+from ..pipeline.manifest import Judge, SetEntry
 from ..pipeline.parts import ADVERSARIAL_TRAINING, Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import AttackSource
@@ -35,13 +36,19 @@ def attack_experiment(
 ) -> Experiment:
     """``tell`` hears of any long check as it begins. ``known`` holds fields of the manifest."""
     sets, findings = merged_sets(grids), Findings(stop=check, tell=tell)
-    victims = list(dict.fromkeys(entry.victim for entry in sets))
+    victims = list(dict.fromkeys(victim for grid in grids for victim in grid.victims))
+    if not any(grid.attacks for grid in grids):
+        if target is not None:
+            raise InputError("a target has no effect on corruptions; name an attack too")
+        if not all(grid.adaptive for grid in grids):
+            raise InputError("corruptions are never adaptive, so that setting has no effect")
     parts.load_for(data)
     data = _unseen(data, parts, findings.notes)
     data = replace(
         data, points=as_float32(data.points), clean=None, clean_features=None, provenance=None
     )
     scorer, is_model_labelled = Scorer(parts), data.labels is None
+    corrupting = _corruption_sources(sets, data, victims[0], scorer)
     data, numbers = with_goals(data, victims[0], scorer, target, sets[0].seed, findings.notes)
 
     # Each cloud once, however many targets it has.
@@ -58,19 +65,20 @@ def attack_experiment(
             f"{data.name} is taken to be in {data.unit}, which gives its median cloud a radius of "
             f"{radius:.3g} {data.unit}; --unit changes that."
         )
-    if any(grid.defenses and not grid.adaptive for grid in grids):
+    if any(grid.attacks and grid.defenses and not grid.adaptive for grid in grids):
         findings.doubts.append(OBLIVIOUS)
 
-    sets = [entry.model_copy(update={"clouds": len(data)}) for entry in sets]
+    sets = [e.model_copy(update={"clouds": len(data)}) for e in sets if e.source == "attack"]
     sources = [AttackSource(family, data, cloud_numbers=numbers) for family in families(sets)]
     sources = [replace(own, keeps_order=own.method(parts).keeps_order) for own in sources]
     settings = {source.sets[0].attack: source.method(parts).settings() for source in sources}
     autoencoder = parts.autoencoder and getattr(
         parts.attacks[parts.autoencoder[0]], "autoencoder", None
     )
+    sets += [entry for source in corrupting for entry in source.sets]
     experiment = Experiment.of(
         scorer,
-        sources,
+        [*sources, *corrupting],
         data,
         check,
         sets=sets,
@@ -87,6 +95,16 @@ def attack_experiment(
         for name in dict.fromkeys(j.model for j in judges if j.defense == ADVERSARIAL_TRAINING):
             experiment.preparations.append(retraining.preparation(parts, name))
     return experiment
+
+
+def _corruption_sources(
+    sets: Sequence[SetEntry], data: Dataset, victim: str, scorer: Scorer
+) -> list[CorruptionSource]:
+    """They take each cloud once, whatever targets the attacks have."""
+    own = [e.model_copy(update={"clouds": len(data)}) for e in sets if e.source == "corruption"]
+    if own:
+        data, _ = with_goals(data, victim, scorer, None, sets[0].seed, [])
+    return [CorruptionSource(family, data) for family in families(own)]
 
 
 def _unseen(data: Dataset, parts: Parts, notes: list[str]) -> Dataset:

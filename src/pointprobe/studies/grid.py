@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from ..attacks import Attack, Budget
+from ..pipeline.corrupting import corruption_entry
 from ..pipeline.manifest import NONE, Judge, SetEntry
 from ..pipeline.parts import ADVERSARIAL_TRAINING
 
@@ -23,10 +24,14 @@ class Grid:
     adaptive: bool = True
     # Whether the defences also stand before the models of transfer.
     defend_transfer: bool = True
+    # Each with a severity.
+    corruptions: Sequence[tuple[str, int]] = ()
 
     def sets(self) -> Iterator[SetEntry]:
         for seed, victim in product(self.seeds, self.victims):
             common = SetEntry(attack="", victim=victim, seed=seed, judges=self._judges(victim))
+            for name, severity in self.corruptions:
+                yield corruption_entry(name, severity, seed, common.judges)
             for label, attack in self.attacks.items():
                 yield from self._for_budgets(common, attack, attack=label)
             for defense, (label, attack) in product(self.defenses, self.attacks.items()):

@@ -1,7 +1,7 @@
 """A study file."""
 
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt
 from ..attacks import Attack, Linf, Points, Standard
 from ..attacks.core.budgets import parse_budget
 from ..attacks.registry import parse_attack
+from ..corruptions.registry import parse_corruptions
 from ..data import Dataset, load_data
 from ..errors import InputError, look_up
 from ..files import reading
@@ -66,6 +67,7 @@ class Block(Settings):
     models: list[str] = Field(default=["pointnet"], min_length=1)
     attacks: list[str] = Field(default=[])
     budgets: list[str] = Field(default=[])
+    corruptions: list[str] = Field(default=[])
     # Default: the study's other models.
     transfer: list[str] | None = None
     defenses: list[str] = Field(default=[])
@@ -101,12 +103,13 @@ class Study(Block):
         grids = [
             Grid(
                 [names[name] for name in block.models],
-                *attacks_and_budgets(block.attacks, block.budgets),
+                *attacks_and_budgets(block.attacks, block.budgets, block.corruptions),
                 [names[name] for name in (victims if block.transfer is None else block.transfer)],
                 block.defenses,
                 block.seeds,
                 block.adaptive,
                 block.defend_transfer,
+                parse_corruptions(block.corruptions),
             )
             for block in blocks
         ]
@@ -119,7 +122,7 @@ class Study(Block):
         attacks: dict[str, str] = {}
         for grid, block in zip(grids, blocks, strict=True):
             for label, text in zip(
-                grid.attacks, block.attacks or [DEFAULT_ATTACK.label], strict=True
+                grid.attacks, block.attacks or [DEFAULT_ATTACK.label], strict=False
             ):
                 if attacks.setdefault(label, text) != text and ":" in text:
                     raise InputError(f"two grids have different attacks that are called {label}")
@@ -165,7 +168,7 @@ def study_from(table: dict[str, Any]) -> Study:
         raise InputError("the victims go in `models`; `model` is for tables such as [model.NAME]")
 
     def listed(own: dict[str, Any]) -> dict[str, Any]:
-        lists = ("models", "attacks", "budgets", "transfer", "defenses", "seeds")
+        lists = ("models", "attacks", "budgets", "corruptions", "transfer", "defenses", "seeds")
         return {k: [v] if k in lists and not isinstance(v, list) else v for k, v in own.items()}
 
     table = listed(table)
@@ -176,8 +179,16 @@ def study_from(table: dict[str, Any]) -> Study:
     return Study(**table)
 
 
-def attacks_and_budgets(attacks: Any, budgets: Any) -> tuple[dict[str, Attack], list[Any]]:
+def attacks_and_budgets(
+    attacks: Any, budgets: Any, corruptions: Sequence[str] = ()
+) -> tuple[dict[str, Attack], list[Any]]:
     """By label and as objects, with the defaults, after every check that needs no model or data."""
+    if parse_corruptions(corruptions) and not attacks:
+        if budgets:
+            raise InputError(
+                "a budget has no effect on corruptions; name an attack, such as standard"
+            )
+        return {}, []
     chosen = [parse_attack(a) if isinstance(a, str) else a for a in attacks] or [DEFAULT_ATTACK]
     if wrong := [attack for attack in chosen if not isinstance(attack, Attack)]:
         raise InputError(f"an attack is a name or an object such as AdvPC(), not {wrong[0]!r}")
