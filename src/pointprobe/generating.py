@@ -78,9 +78,9 @@ def generate(
         reference: Real test clouds, against which quality is measured.
         target: The class that the model is to give.
         samples: How many clouds [N, 3] to make.
-        transfer: Other models to judge them. The first is the witness, by default a bundled
+        transfer: Other models to evaluator them. The first is the witness, by default a bundled
             network that knows the class.
-        defenses: Each judges the clouds too.
+        defenses: Each evaluators the clouds too.
         adaptive: Whether to train again behind each defence.
         settings: Changes to the second stage's recipe.
         seed: The same seed gives the same clouds.

@@ -71,7 +71,7 @@ def test_a_damaged_job_is_done_again(project):
     pd.testing.assert_frame_equal(pp.run_study(project.study, "run").clouds, first.clouds)
 
 
-def test_a_new_judge_or_defence_reuses_the_clouds(project):
+def test_a_new_model_or_defence_reuses_the_clouds(project):
     pp.run_study(project.study, project.folder / "grown")
     project.passes()
     project.write(transfer='["other"]', defenses='["srs"]', adaptive="false")

@@ -12,7 +12,7 @@ _NOISE_SIZE, _NOISE_SCALE = 128, 0.2
 
 
 class RawGAN(Network):
-    """Makes and judges clouds. [B, N, 3] -> [B, 1]."""
+    """Makes and rates clouds. [B, N, 3] -> [B, 1]."""
 
     classifies = False
 
@@ -44,7 +44,7 @@ class _CodeCritic(Critic):
 
 
 class LatentGAN(RawGAN):
-    """Makes and judges the codes of an auto-encoder, which it holds and leaves as it is."""
+    """Makes and rates the codes of an auto-encoder, which it holds and leaves as it is."""
 
     def __init__(self) -> None:
         Network.__init__(self)

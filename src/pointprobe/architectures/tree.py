@@ -29,7 +29,7 @@ class TreeLayer(nn.Module):
         self.ancestors = nn.ModuleList(nn.Linear(w, outputs, bias=False) for w in earlier)
         shape = (parents,) * private + (degree * inputs, inputs)
         self.branch = nn.Parameter(torch.randn(shape) * (2 / inputs) ** 0.5)
-        loop = [inputs, *[support * inputs] * (support > 1), outputs]
+        loop = [inputs, support * inputs, outputs] if support > 1 else [inputs, outputs]
         self.loop = nn.ModuleList(nn.Linear(*io, bias=False) for io in pairwise(loop))
         self.bias = nn.Parameter(torch.zeros(degree * outputs))
 

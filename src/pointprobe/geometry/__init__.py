@@ -4,6 +4,7 @@ Each has a plain PyTorch definition, which runs on any device and in any precisi
 for float32 on the CPU. Clouds are channels-last: [B, N, C].
 """
 
+from ..workers import parallel_map, spans, worker_count
 from .affine import Affine, checksums
 from .batching import Clouds, indices_by_size, map_chunks, map_sizes, stacked
 from .dense import activate, dense
@@ -28,7 +29,6 @@ from .pooling import ball_pairs, grouped_mlp, pooled_mlp, pooled_winners
 from .precision import lengths, matmul, rotations, widened
 from .search import ball_query, farthest_points, gather, knn, nearest_point
 from .spectrum import low_frequencies
-from .workers import parallel_map, spans, worker_count
 
 __all__ = [
     "HAS_BFLOAT16",

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..workers import parallel_map, shares, spans
 from .dispatch import Array, as_array, empty, filled, is_low_precision
 from .kernels import products, routing
 from .kernels.simd import LANES
-from .workers import parallel_map, shares, spans
 
 # Less arithmetic than this is over before a second worker has woken.
 _WORTH_SHARING = 20_000_000

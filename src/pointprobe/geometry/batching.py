@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..workers import parallel_map, shares, spans
 from .dispatch import Array, Pullback, as_array, differentiable
-from .workers import parallel_map, shares, spans
 
 # A batch [B, N, 3], or clouds [N, 3] that may differ in size.
 Clouds = Tensor | Sequence[Tensor]

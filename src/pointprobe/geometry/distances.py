@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from ..errors import InputError
+from ..workers import parallel_map
 from .dispatch import as_array, empty, has_kernels
 from .kernels import search as kernels
 from .search import gather, knn, nearest_point
-from .workers import parallel_map
 
 # The assignment problem takes quadratic memory and about cubic time.
 MAX_EMD_POINTS = 8192

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from ..workers import parallel_map
 from .affine import Affine
 from .dense import activate, deactivate, dense
 from .dispatch import Array, Pullback, as_array, differentiable, empty
 from .kernels import routing
 from .search import gather
-from .workers import parallel_map
 
 
 def edge_conv(x: Tensor, neighbours: Tensor, layer: Affine, slope: float) -> Tensor:

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..workers import parallel_map, spans
 from .affine import Affine, add_up
 from .dense import activate, deactivate
 from .dispatch import Array, Pullback, as_array, differentiable, empty, filled
 from .kernels import products, routing
 from .kernels.simd import LANES
-from .workers import parallel_map, spans
 
 _BLOCK_ROWS = 1024
 

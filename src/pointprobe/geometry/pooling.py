@@ -12,12 +12,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..workers import lazy_map, parallel_map
 from .affine import Affine, add_up
 from .dispatch import Array, Pullback, as_array, as_rows, differentiable, empty, filled, has_kernels
 from .kernels import products, routing
 from .kernels.simd import LANES
 from .search import gather
-from .workers import lazy_map, parallel_map
 
 # Rows whose activations stay in cache from one layer to the next.
 _BLOCK_ROWS = 2048

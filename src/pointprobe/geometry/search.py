@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..workers import parallel_map, spans
 from .affine import Product
 from .dispatch import as_array, empty, filled, has_kernels
 from .kernels import search as kernels
 from .kernels.simd import LANES
-from .workers import parallel_map, spans
 
 # Entries of a distance matrix held at once: by the plain definitions, and in cache by the kernels.
 _PLAIN_ENTRIES = 2**24

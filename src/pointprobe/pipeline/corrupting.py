@@ -8,17 +8,21 @@ from ..corruptions.applying import corrupted_set, derived
 from ..corruptions.published import read_clouds
 from ..data import Dataset
 from ..geometry import Clouds
-from .manifest import Judge, SetEntry
+from .manifest import Evaluator, SetEntry
 from .sources import Made, Source, Workplace
 
 # A set's severity stands in the place of an attack's budget.
 SEVERITY = "severity="
 
 
-def corruption_entry(name: str, severity: int, seed: int, judges: Sequence[Judge]) -> SetEntry:
+def corruption_entry(
+    name: str, severity: int, seed: int, evaluators: Sequence[Evaluator]
+) -> SetEntry:
     """It has no victim, so all models see the same clouds."""
     budget = f"{SEVERITY}{severity}"
-    return SetEntry(attack=name, budget=budget, seed=seed, source="corruption", judges=(*judges,))
+    return SetEntry(
+        attack=name, budget=budget, seed=seed, source="corruption", evaluators=(*evaluators,)
+    )
 
 
 def severity_of(entry: SetEntry) -> int:

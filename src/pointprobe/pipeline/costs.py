@@ -3,7 +3,7 @@
 import time
 
 from ..data import Dataset
-from .manifest import Judge
+from .manifest import Evaluator
 from .parts import ADVERSARIAL_TRAINING, Parts
 
 _TIMED_CLOUDS = 4
@@ -16,18 +16,18 @@ class Costs:
 
     def __init__(self, parts: Parts, data: Dataset) -> None:
         self.parts, self.sample = parts, data.select(slice(_TIMED_CLOUDS))
-        self._seconds: dict[Judge, float] = {}
+        self._seconds: dict[Evaluator, float] = {}
 
-    def verdict(self, judge: Judge) -> float:
-        if judge.defense == ADVERSARIAL_TRAINING:
-            judge = Judge(judge.model)
-        if judge not in self._seconds:
-            classifier, first = self.parts.classifier(judge), self.sample.select(slice(1))
+    def verdict(self, evaluator: Evaluator) -> float:
+        if evaluator.defense == ADVERSARIAL_TRAINING:
+            evaluator = Evaluator(evaluator.model)
+        if evaluator not in self._seconds:
+            classifier, first = self.parts.classifier(evaluator), self.sample.select(slice(1))
             classifier.predict(first.points, first)  # Compiles, and fills the caches.
             start = time.perf_counter()
             classifier.predict(self.sample.points, self.sample)
-            self._seconds[judge] = (time.perf_counter() - start) / len(self.sample)
-        return self._seconds[judge]
+            self._seconds[evaluator] = (time.perf_counter() - start) / len(self.sample)
+        return self._seconds[evaluator]
 
-    def gradient(self, judge: Judge) -> float:
-        return _BOTH_PASSES * self.verdict(judge)
+    def gradient(self, evaluator: Evaluator) -> float:
+        return _BOTH_PASSES * self.verdict(evaluator)

@@ -11,7 +11,7 @@ from ..data import Dataset
 from ..training.loop import Progress
 from .costs import Costs
 from .identity import data_record, digest, versions
-from .manifest import Judge, Manifest, SetEntry
+from .manifest import Evaluator, Manifest, SetEntry
 from .parts import Parts
 from .scorer import Scorer
 from .sources import Source
@@ -65,7 +65,7 @@ class Experiment:
         sets = [entry for source in sources for entry in source.sets]
         known.setdefault("sets", sets)
         probes = {
-            name: scorer.logits(Judge(name), sample, 0).softmax(dim=1) for name in parts.models
+            name: scorer.logits(Evaluator(name), sample, 0).softmax(dim=1) for name in parts.models
         }
         manifest = Manifest(
             versions=versions(),
@@ -93,7 +93,8 @@ class Experiment:
         for source in self.sources:
             common = digest(ours, source.depends_on(self.manifest))
             names |= {
-                entry.place: digest(common, entry.place, entry.judges[0]) for entry in source.sets
+                entry.place: digest(common, entry.place, entry.evaluators[0])
+                for entry in source.sets
             }
         return names
 

@@ -91,9 +91,9 @@ def changed_outputs(new: Manifest, old: Manifest) -> str | None:
 
 
 def missing_results(new: Manifest, old: Manifest) -> str | None:
-    judges = {entry.place: set(entry.judges) for entry in new.sets}
+    evaluators = {entry.place: set(entry.evaluators) for entry in new.sets}
     for entry in old.sets:
-        if entry.place not in judges or not set(entry.judges) <= judges[entry.place]:
+        if entry.place not in evaluators or not set(entry.evaluators) <= evaluators[entry.place]:
             on = "" if entry.victim == NONE else f" on {entry.victim}"
             where = f"{entry.attack}{on} at {entry.budget}, seed {entry.seed}"
             return f"it has more results for {where}"

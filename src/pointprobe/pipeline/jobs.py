@@ -51,7 +51,7 @@ class Job:
             pairs = list(zip(source.sets, made, strict=True))
             columns = [scorer.score(source, entry, own) for entry, own in pairs]
             pieces = [
-                Piece(own, scorer.logits(entry.judges[0], source.made_set(own), entry.seed))
+                Piece(own, scorer.logits(entry.evaluators[0], source.made_set(own), entry.seed))
                 for entry, own in pairs
                 if source.is_stored
             ]

@@ -9,7 +9,7 @@ FORMAT_VERSION = 3
 NONE = "none"
 
 
-class Judge(NamedTuple):
+class Evaluator(NamedTuple):
     """A model that classifies a set, and the defence before it."""
 
     model: str
@@ -41,7 +41,7 @@ class SetEntry(BaseModel):
     # The one class that the set holds, in a generative run.
     label: str | None = None
     source: Literal["attack", "generator", "given", "corruption"] = "attack"
-    judges: tuple[Judge, ...] = ()
+    evaluators: tuple[Evaluator, ...] = ()
     clouds: int | None = None
     kept: str | None = None
     is_suite: bool = False
@@ -59,12 +59,16 @@ class SetEntry(BaseModel):
         return self.key, self.label
 
     @property
-    def opponent(self) -> Judge:
+    def opponent(self) -> Evaluator:
         """What the set was made against."""
-        return Judge(self.victim, self.through)
+        return Evaluator(self.victim, self.through)
 
-    def attacker_for(self, judge: Judge) -> str:
-        return "adaptive" if judge.is_defended and judge.defense == self.through else "oblivious"
+    def attacker_for(self, evaluator: Evaluator) -> str:
+        return (
+            "adaptive"
+            if evaluator.is_defended and evaluator.defense == self.through
+            else "oblivious"
+        )
 
 
 class DataRecord(BaseModel):

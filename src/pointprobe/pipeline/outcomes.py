@@ -1,4 +1,4 @@
-"""The table of one row a cloud and judge, gathered as jobs end."""
+"""The table of one row a cloud and evaluator, gathered as jobs end."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ FLAGS = [
 
 class Outcomes:
     def __init__(self) -> None:
-        # By set, then by the position of a job's first cloud: the columns of each judge.
+        # By set, then by the position of a job's first cloud: the columns of each evaluator.
         self._found: dict[Any, dict[int, list[Columns]]] = defaultdict(dict)
 
     def add(self, entry: SetEntry, first: int, columns: list[Columns]) -> None:
@@ -32,10 +32,11 @@ class Outcomes:
 
     def so_far(self, entry: SetEntry) -> str:
         """The figure of a set that is being made, on the model that it is made for."""
-        if entry.opponent not in entry.judges:
+        if entry.opponent not in entry.evaluators:
             return entry.attack
         own = [
-            found[entry.judges.index(entry.opponent)] for found in self._found[entry.place].values()
+            found[entry.evaluators.index(entry.opponent)]
+            for found in self._found[entry.place].values()
         ]
         fooled = np.concatenate([columns["success"] for columns in own])
         behind = f" through {entry.through}" if entry.opponent.is_defended else ""
@@ -47,14 +48,14 @@ class Outcomes:
         tables = []
         for entry in sets:
             jobs = [columns for _, columns in sorted(self._found[entry.place].items())]
-            for place, judge in enumerate(entry.judges):
+            for place, evaluator in enumerate(entry.evaluators):
                 keys = {
                     "victim": entry.victim,
                     "attack": entry.attack,
                     "budget": entry.budget,
-                    "defense": judge.defense,
-                    "attacker": entry.attacker_for(judge),
-                    "evaluated_on": judge.model,
+                    "defense": evaluator.defense,
+                    "attacker": entry.attacker_for(evaluator),
+                    "evaluated_on": evaluator.model,
                     "seed": entry.seed,
                     "kept": entry.kept,
                 }

@@ -25,7 +25,7 @@ from ..models.interface import Interface, Model
 from ..models.probing import as_classifier
 from ..user_code import parse_arguments
 from .identity import part_record
-from .manifest import NONE, Judge, PartRecord
+from .manifest import NONE, Evaluator, PartRecord
 from .reads import watching_reads
 
 # In place of a defence: the victim after adversarial training in the AdvPC paper's form.
@@ -94,7 +94,7 @@ class Parts:
     hardened: dict[str, dict[str, Tensor]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._classifiers: dict[Judge, Classifier] = {}
+        self._classifiers: dict[Evaluator, Classifier] = {}
         self._files: dict[tuple[str, str], dict[str, str]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -128,19 +128,21 @@ class Parts:
         for spec in self.models.values():
             spec.load(len(data.points[0]), self.device)
 
-    def classifier(self, judge: Judge) -> Classifier:
-        if judge not in self._classifiers:
-            self._classifiers[judge] = self._load(judge)
-        return self._classifiers[judge]
+    def classifier(self, evaluator: Evaluator) -> Classifier:
+        if evaluator not in self._classifiers:
+            self._classifiers[evaluator] = self._load(evaluator)
+        return self._classifiers[evaluator]
 
-    def _load(self, judge: Judge) -> Classifier:
-        if judge.defense == ADVERSARIAL_TRAINING:
-            hardened = copy.deepcopy(self.classifier(Judge(judge.model)))
-            hardened.get_submodule("model").load_state_dict(self.hardened[judge.model])
+    def _load(self, evaluator: Evaluator) -> Classifier:
+        if evaluator.defense == ADVERSARIAL_TRAINING:
+            hardened = copy.deepcopy(self.classifier(Evaluator(evaluator.model)))
+            hardened.get_submodule("model").load_state_dict(self.hardened[evaluator.model])
             return hardened
-        if judge.is_defended:
-            return self.classifier(Judge(judge.model)).behind(self.defenses[judge.defense])
-        spec = self.models[judge.model]
+        if evaluator.is_defended:
+            return self.classifier(Evaluator(evaluator.model)).behind(
+                self.defenses[evaluator.defense]
+            )
+        spec = self.models[evaluator.model]
         if spec.is_reference:
             return move(spec.load(device=self.device), self.device)
         classifier = spec.load()
@@ -151,30 +153,30 @@ class Parts:
             and torch.device(self.device).type != classifier.device.type
         ):
             raise InputError(
-                f"{judge.model} is on {classifier.device}, and a model that you hold is never "
+                f"{evaluator.model} is on {classifier.device}, and a model that you hold is never "
                 f"moved; move it to {self.device} yourself"
             )
         return classifier
 
     def records(self, sample: Dataset) -> Records:
         """What identifies each part now. The models and defences are run on ``sample``."""
-        first = Judge(next(iter(self.models)))
+        first = Evaluator(next(iter(self.models)))
         return Records(
             {name: self._model_record(name, sample) for name in self.models},
             {label: self._attack_record(label) for label in self.attacks},
             {
                 name: self._record(
-                    defense, Judge(first.model, name), self._files["defense", name], sample
+                    defense, Evaluator(first.model, name), self._files["defense", name], sample
                 )
                 for name, defense in self.defenses.items()
             },
         )
 
     def _model_record(self, name: str, sample: Dataset) -> PartRecord:
-        spec, classifier = self.models[name], self.classifier(Judge(name))
+        spec, classifier = self.models[name], self.classifier(Evaluator(name))
         return self._record(
             classifier.model,
-            Judge(name),
+            Evaluator(name),
             spec.files,
             sample,
             name=name,
@@ -192,9 +194,15 @@ class Parts:
         return part_record((attack, helpers), self._files["attack", label] | files)
 
     def _record(
-        self, part: Any, judge: Judge, files: dict[str, str], sample: Dataset, /, **known: Any
+        self,
+        part: Any,
+        evaluator: Evaluator,
+        files: dict[str, str],
+        sample: Dataset,
+        /,
+        **known: Any,
     ) -> PartRecord:
-        exercise = partial(self.classifier(judge).verdict_logits, sample.points, sample)
+        exercise = partial(self.classifier(evaluator).verdict_logits, sample.points, sample)
         exercise()  # What it reads or works out only once must not set this record apart.
         with watching_reads() as read:
             exercise()

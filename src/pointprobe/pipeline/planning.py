@@ -83,9 +83,9 @@ class Planner:
         return max(count // batch, 1) * batch if batch else max(count, 2)
 
     def _scoring(self, part: Source) -> float:
-        judges = (judge for entry in part.sets for judge in entry.judges)
+        evaluators = (evaluator for entry in part.sets for evaluator in entry.evaluators)
         versions = _VERSIONS if part.has_controls else 1
-        return versions * len(part.data) * sum(map(self.experiment.costs.verdict, judges))
+        return versions * len(part.data) * sum(map(self.experiment.costs.verdict, evaluators))
 
     def _gaps(self, source: Source) -> list[tuple[list[SetEntry], int, int]]:
         """Each run of clouds that is not stored, with the sets that lack it."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..data import Dataset
 from .corruption_rates import accuracies, scores
-from .manifest import Judge, Manifest, SetEntry
+from .manifest import Evaluator, Manifest, SetEntry
 from .rates import summarise, worst_case
 
 
@@ -38,7 +38,7 @@ class Sets(Mapping[Any, Dataset]):
 @dataclass(eq=False, repr=False)
 class Results:
     manifest: Manifest
-    # One row for each cloud of each set and judge.
+    # One row for each cloud of each set and evaluator.
     clouds: pd.DataFrame
     sets: Sets
     folder: Path | None = None
@@ -105,8 +105,10 @@ class Results:
         return table
 
 
-def rows_of(clouds: pd.DataFrame, entry: SetEntry, judge: Judge | None = None) -> pd.DataFrame:
-    """The rows of one set: those of ``judge``, or else those of each judge in turn."""
+def rows_of(
+    clouds: pd.DataFrame, entry: SetEntry, evaluator: Evaluator | None = None
+) -> pd.DataFrame:
+    """The rows of one set: those of ``evaluator``, or else those of each evaluator in turn."""
     own: dict[str, Any] = {
         "victim": entry.victim,
         "attack": entry.attack,
@@ -117,6 +119,6 @@ def rows_of(clouds: pd.DataFrame, entry: SetEntry, judge: Judge | None = None) -
         own["label"] = entry.label
     else:
         own["attacker"] = entry.attacker_for(entry.opponent)
-    if judge or entry.opponent.is_defended:
-        own["evaluated_on"], own["defense"] = judge or entry.opponent
+    if evaluator or entry.opponent.is_defended:
+        own["evaluated_on"], own["defense"] = evaluator or entry.opponent
     return clouds[np.logical_and.reduce([clouds[name] == value for name, value in own.items()])]

@@ -116,7 +116,7 @@ def _score_stored(planner: Planner, execute: Execute) -> Outcomes:
             runs = {store.run_of(span) for span in planned.spans}
             if store.folder in runs:
                 raise DifferentStudy(
-                    store.folder, f"{part.sets[0].judges[0].model} has changed (its outputs)"
+                    store.folder, f"{part.sets[0].evaluators[0].model} has changed (its outputs)"
                 )
             for run in filter(None, runs):
                 store.forget(run)
@@ -206,7 +206,7 @@ def outline(experiment: Experiment, folder: Path | None, reuse: Sequence[Path] =
             "through": source.sets[0].through,
             "seed": source.sets[0].seed,
             "budgets": " ".join(entry.budget for entry in source.sets),
-            "judges": len(source.sets[0].judges),
+            "evaluators": len(source.sets[0].evaluators),
         }
         for source in experiment.sources
     ).dropna(axis=1)

@@ -21,7 +21,7 @@ from ..models.classes import Classes, matched_classes
 from ..models.interface import first_parameter
 from ..models.modes import frozen
 from ..randomness import Draws, cloud_random, seeded
-from .manifest import Judge, SetEntry
+from .manifest import Evaluator, SetEntry
 from .parts import Parts
 from .rates import DISTANCES
 from .sources import Made, Source
@@ -48,16 +48,20 @@ class Scorer:
     def renumbered(self, model: str, data: Dataset) -> Dataset:
         """``data`` with the model's classes. The first call checks that it knows the data's."""
         if (key := (model, data.class_names)) not in self._classes:
-            self._classes[key] = matched_classes(model, self.parts.classifier(Judge(model)), data)
+            self._classes[key] = matched_classes(
+                model, self.parts.classifier(Evaluator(model)), data
+            )
         return self._classes[key].renumbered(data)
 
-    def logits(self, judge: Judge, data: Dataset, seed: int, *, is_clean: bool = False) -> Tensor:
+    def logits(
+        self, evaluator: Evaluator, data: Dataset, seed: int, *, is_clean: bool = False
+    ) -> Tensor:
         """For the clouds of ``data``."""
         known = self._clean if is_clean else self._recent
-        keys = [(judge, seed, _digest(data, row)) for row in range(len(data))]
+        keys = [(evaluator, seed, _digest(data, row)) for row in range(len(data))]
         if new := [row for row, key in enumerate(keys) if key not in known]:
             unknown = data.select(new)
-            found = self.parts.classifier(judge).verdict_logits(unknown.points, unknown, seed)
+            found = self.parts.classifier(evaluator).verdict_logits(unknown.points, unknown, seed)
             known.update(zip([keys[row] for row in new], found, strict=True))
         return torch.stack([known[key] for key in keys])
 
@@ -78,7 +82,7 @@ class Scorer:
         self._recent.clear()
 
     def score(self, source: Source, entry: SetEntry, made: Made) -> list[Columns]:
-        """The rows of one set, for each of its judges."""
+        """The rows of one set, for each of its evaluators."""
         data, baseline, count = source.made_set(made), source.baseline, len(source.data)
         positions = np.arange(source.first, source.first + count)
         shared: Columns = {name: np.full(count, np.nan) for name in [*DISTANCES, "steps"]}
@@ -109,30 +113,30 @@ class Scorer:
             "noise": None if control is None else source.as_set(control),
         }
         return [
-            self._verdicts(entry, judge, data, versions, source.has_controls) | shared
-            for judge in entry.judges
+            self._verdicts(entry, evaluator, data, versions, source.has_controls) | shared
+            for evaluator in entry.evaluators
         ]
 
     def _verdicts(
         self,
         entry: SetEntry,
-        judge: Judge,
+        evaluator: Evaluator,
         data: Dataset,
         versions: Mapping[str, Dataset | None],
         shuffles: bool,
     ) -> Columns:
-        own, count = self.renumbered(judge.model, data), len(data)
+        own, count = self.renumbered(evaluator.model, data), len(data)
         assert own.labels is not None
         criterion = criterion_for(own.labels, own.targets)
         shuffled = rebuilt = None
-        if shuffles and not self.parts.classifier(judge).capabilities.order_invariant:
+        if shuffles and not self.parts.classifier(evaluator).capabilities.order_invariant:
             shuffled = _shuffled(data, entry.seed)
-        if self.parts.autoencoder and judge == entry.opponent and not judge.is_defended:
+        if self.parts.autoencoder and evaluator == entry.opponent and not evaluator.is_defended:
             rebuilt = self.rebuilt(self.parts.autoencoder[1], data)
         attacked, clean, noise, after_shuffle, after_rebuilding = (
             None
             if clouds is None
-            else self.logits(judge, clouds, entry.seed, is_clean=clouds is versions["clean"])
+            else self.logits(evaluator, clouds, entry.seed, is_clean=clouds is versions["clean"])
             for clouds in (data, versions["clean"], versions["noise"], shuffled, rebuilt)
         )
 

@@ -20,7 +20,7 @@ from ..geometry import Clouds
 from ..training.loop import Progress
 from .costs import Costs
 from .identity import content_of, data_record
-from .manifest import NONE, Judge, Manifest, SetEntry
+from .manifest import NONE, Evaluator, Manifest, SetEntry
 from .parts import ADVERSARIAL_TRAINING, Parts
 
 # Clouds in a batch, where a cloud's result may depend on its batch: on the CPU, and elsewhere.
@@ -178,7 +178,7 @@ class AttackSource(Source):
         victim, defense = self.sets[0].opponent
         # A victim that is yet to be trained adversarially runs as it did before.
         classifier = parts.classifier(
-            Judge(victim, NONE if defense == ADVERSARIAL_TRAINING else defense)
+            Evaluator(victim, NONE if defense == ADVERSARIAL_TRAINING else defense)
         )
         capabilities = classifier.capabilities
         if capabilities.batch_invariant and self.method(parts).is_batch_invariant:

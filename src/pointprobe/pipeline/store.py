@@ -22,7 +22,7 @@ _FILES = "files"
 
 
 class Piece(NamedTuple):
-    """Some clouds of one set, and the logits that its first judge gave them then."""
+    """Some clouds of one set, and the logits that its first evaluator gave them then."""
 
     made: Made
     logits: Tensor

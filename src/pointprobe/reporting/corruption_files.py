@@ -30,9 +30,9 @@ def read_corrupted(folder: Path, manifest: Manifest) -> tuple[pd.DataFrame, bool
     """One row a corrupted cloud and model, and whether all that the run lists are there."""
     path = folder / f"{_PER_CLOUD}.csv"
     wanted = {
-        (*judge, entry.seed, entry.attack, severity_of(entry)): entry.clouds
+        (*evaluator, entry.seed, entry.attack, severity_of(entry)): entry.clouds
         for entry in manifest.corruption_sets
-        for judge in entry.judges
+        for evaluator in entry.evaluators
     }
     if not (wanted and path.exists()):
         return pd.DataFrame(), not wanted

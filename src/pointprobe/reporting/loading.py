@@ -64,12 +64,12 @@ def load_run(folder: str | PathLike[str]) -> Any:
                 entry.victim,
                 entry.attack,
                 entry.budget,
-                judge.defense,
-                entry.attacker_for(judge),
-                judge.model,
+                evaluator.defense,
+                entry.attacker_for(evaluator),
+                evaluator.model,
                 entry.seed,
             )
-            for judge in entry.judges or [entry.opponent]
+            for evaluator in entry.evaluators or [entry.opponent]
         ]
         for entry in manifest.adversarial_sets
     }
@@ -134,7 +134,7 @@ def _generation(manifest: Manifest, folder: Path) -> GenerationReport:
     for entry in manifest.sets:
         if Made.of(entry) not in counts:
             raise InputError(f"{folder} has not finished; repeat the command that began it")
-        if entry.clouds and counts[Made.of(entry)] != entry.clouds * len(entry.judges):
+        if entry.clouds and counts[Made.of(entry)] != entry.clouds * len(entry.evaluators):
             raise _cut(folder / "per_cloud.csv")
     quality = read_csv(
         folder / "quality.csv", dict.fromkeys(QUALITIES, "float64") | {"clouds": "int64"}

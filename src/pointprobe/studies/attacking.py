@@ -13,7 +13,7 @@ from ..data.frames import METRES
 from ..errors import InputError
 from ..pipeline.corrupting import CorruptionSource
 from ..pipeline.experiment import Experiment
-from ..pipeline.manifest import Judge, SetEntry
+from ..pipeline.manifest import Evaluator, SetEntry
 from ..pipeline.parts import ADVERSARIAL_TRAINING, Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import AttackSource
@@ -91,8 +91,8 @@ def attack_experiment(
     )
     if retraining:
         experiment.manifest.defenses[ADVERSARIAL_TRAINING] = retraining.record()
-        judges = (judge for entry in sets for judge in entry.judges)
-        for name in dict.fromkeys(j.model for j in judges if j.defense == ADVERSARIAL_TRAINING):
+        evaluators = (evaluator for entry in sets for evaluator in entry.evaluators)
+        for name in dict.fromkeys(j.model for j in evaluators if j.defense == ADVERSARIAL_TRAINING):
             experiment.preparations.append(retraining.preparation(parts, name))
     return experiment
 
@@ -109,7 +109,7 @@ def _corruption_sources(
 
 def _unseen(data: Dataset, parts: Parts, notes: list[str]) -> Dataset:
     """Without the clouds that any model's weights are known to have been trained on."""
-    trained = {name: parts.classifier(Judge(name)).trained_on for name in parts.models}
+    trained = {name: parts.classifier(Evaluator(name)).trained_on for name in parts.models}
     is_seen = np.array(
         [any(own in seen for seen in trained.values()) for own in data.fingerprints], bool
     )

@@ -16,7 +16,7 @@ from ..models import Classifier
 from ..models.modes import frozen
 from ..models.probing import describe_interface
 from ..models.weights import weights_digest
-from ..pipeline.manifest import Judge
+from ..pipeline.manifest import Evaluator
 from ..pipeline.scorer import Scorer
 from ..randomness import seeded
 from .diagnosis import SUSPICIOUS, wrong_class_order, wrong_frame
@@ -57,7 +57,7 @@ def check_model(
     is_labeller: bool = False,
 ) -> None:
     """On the clean clouds ``data``. If ``is_labeller``, their labels are this model's own."""
-    classifier, own = scorer.parts.classifier(Judge(name)), scorer.renumbered(name, data)
+    classifier, own = scorer.parts.classifier(Evaluator(name)), scorer.renumbered(name, data)
     assert own.labels is not None
     if not getattr(classifier.model, "card", None):
         findings.notes.append(f"{name} {describe_interface(classifier.interface)}.")
@@ -77,7 +77,7 @@ def check_model(
     elif not classifier.capabilities.batch_invariant:
         _check_batch(name, classifier, data)
 
-    predictions = scorer.logits(Judge(name), data, seed, is_clean=True).argmax(dim=1)
+    predictions = scorer.logits(Evaluator(name), data, seed, is_clean=True).argmax(dim=1)
     if is_labeller:
         if len(data) >= 8 and len(predictions.unique()) == 1:
             findings.add_fault(
@@ -156,7 +156,7 @@ def _check_helpers(
 ) -> None:
     seen = set(map(_identity, attack.helpers().values()))
     for name in scorer.parts.models:
-        if name != victim and _identity(scorer.parts.classifier(Judge(name))) in seen:
+        if name != victim and _identity(scorer.parts.classifier(Evaluator(name))) in seen:
             findings.doubts.append(f"{label} attacks {name} too, so its rows show no transfer.")
 
 
@@ -172,8 +172,8 @@ def _check_autoencoder(
     rebuilt = scorer.rebuilt(autoencoder, sample)
     pairs = zip(rebuilt.points, sample.points, strict=True)
     error = torch.cat([geometry.chamfer(a[None], b[None]) for a, b in pairs]).mean().item()
-    before = scorer.logits(Judge(victim), sample, 0, is_clean=True).argmax(dim=1)
-    kept = (scorer.logits(Judge(victim), rebuilt, 0).argmax(dim=1) == before).double().mean()
+    before = scorer.logits(Evaluator(victim), sample, 0, is_clean=True).argmax(dim=1)
+    kept = (scorer.logits(Evaluator(victim), rebuilt, 0).argmax(dim=1) == before).double().mean()
     own = getattr(getattr(autoencoder, "card", None), "metrics", {}).get("validation chamfer")
     text = (
         f"The auto-encoder of {label} rebuilds {len(sample)} of these clouds to a Chamfer "

@@ -46,6 +46,10 @@ def wrong_frame(
         return _Fit(int((logits.argmax(dim=1) == labels).sum()), own.mean().item())
 
     choices = {"up": "xyz", "normalisation": get_args(Normalisation)}
+    if getattr(classifier.model, "card", None) and classifier.interface.normalisation == "sphere":
+        del choices[
+            "normalisation"
+        ]  # It was trained here, on clouds that were placed as these are.
     if not hasattr(classifier.model, "declared_interface"):
         choices["layout"] = ("bnc", "bcn")
     change: dict[str, Any] = {}

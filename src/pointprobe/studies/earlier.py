@@ -32,10 +32,10 @@ def is_same_run(experiment: Experiment, earlier: Results) -> bool:
         stored = earlier.sets[key]
         if stored.ids != asked.ids or not _has_same_units(stored, asked):
             return False
-        for judge in entry.judges:
-            names = experiment.scorer.renumbered(judge.model, asked).class_names
-            found = experiment.scorer.logits(judge, stored, entry.seed).argmax(dim=1).tolist()
-            if [names[n] for n in found] != rows_of(earlier.clouds, entry, judge)[
+        for evaluator in entry.evaluators:
+            names = experiment.scorer.renumbered(evaluator.model, asked).class_names
+            found = experiment.scorer.logits(evaluator, stored, entry.seed).argmax(dim=1).tolist()
+            if [names[n] for n in found] != rows_of(earlier.clouds, entry, evaluator)[
                 "prediction"
             ].tolist():
                 return False

@@ -11,7 +11,7 @@ from ..attacks.core.attack import checked_targets
 from ..data import Dataset
 from ..data.classes import number_of
 from ..errors import InputError
-from ..pipeline.manifest import Judge
+from ..pipeline.manifest import Evaluator
 from ..pipeline.scorer import Scorer
 from ..randomness import cloud_random
 
@@ -34,7 +34,7 @@ def with_goals(
         data = scorer.renumbered(victim, data)  # It takes on all of the model's classes.
     if data.labels is None:
         notes.append(f"The data has no labels, so it is model-labelled by {victim}.")
-        data = replace(data, labels=scorer.logits(Judge(victim), data, seed).argmax(dim=1))
+        data = replace(data, labels=scorer.logits(Evaluator(victim), data, seed).argmax(dim=1))
     numbers, labels = np.arange(len(data)), data.labels
     assert labels is not None
     if target is None:

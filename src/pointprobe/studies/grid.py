@@ -6,7 +6,7 @@ from itertools import product
 
 from ..attacks import Attack, Budget
 from ..pipeline.corrupting import corruption_entry
-from ..pipeline.manifest import NONE, Judge, SetEntry
+from ..pipeline.manifest import NONE, Evaluator, SetEntry
 from ..pipeline.parts import ADVERSARIAL_TRAINING
 
 
@@ -29,9 +29,11 @@ class Grid:
 
     def sets(self) -> Iterator[SetEntry]:
         for seed, victim in product(self.seeds, self.victims):
-            common = SetEntry(attack="", victim=victim, seed=seed, judges=self._judges(victim))
+            common = SetEntry(
+                attack="", victim=victim, seed=seed, evaluators=self._evaluators(victim)
+            )
             for name, severity in self.corruptions:
-                yield corruption_entry(name, severity, seed, common.judges)
+                yield corruption_entry(name, severity, seed, common.evaluators)
             for label, attack in self.attacks.items():
                 yield from self._for_budgets(common, attack, attack=label)
             for defense, (label, attack) in product(self.defenses, self.attacks.items()):
@@ -42,17 +44,17 @@ class Grid:
                         attack=label.replace(attack.label, form.label),
                         form_of=label,
                         through=defense,
-                        judges=(Judge(victim, defense),),
+                        evaluators=(Evaluator(victim, defense),),
                     )
 
-    def _judges(self, victim: str) -> tuple[Judge, ...]:
+    def _evaluators(self, victim: str) -> tuple[Evaluator, ...]:
         models = list(dict.fromkeys([victim, *self.transfer]))
         defended = [
-            Judge(model, defense)
+            Evaluator(model, defense)
             for defense, model in product(self.defenses, models)
             if model == victim or (self.defend_transfer and defense != ADVERSARIAL_TRAINING)
         ]
-        return (*map(Judge, models), *defended)
+        return (*map(Evaluator, models), *defended)
 
     def _for_budgets(
         self, entry: SetEntry, method: Attack, /, **fields: object
@@ -63,12 +65,12 @@ class Grid:
 
 
 def merged_sets(grids: Sequence[Grid]) -> list[SetEntry]:
-    """A set that is asked for twice is made once, and gets the judges of both."""
+    """A set that is asked for twice is made once, and gets the evaluators of both."""
     found: dict[object, SetEntry] = {}
     for entry in (entry for grid in grids for entry in grid.sets()):
         first = found.get(entry.key, entry)
-        judges = tuple(dict.fromkeys(first.judges + entry.judges))
-        found[entry.key] = first.model_copy(update={"judges": judges})
+        evaluators = tuple(dict.fromkeys(first.evaluators + entry.evaluators))
+        found[entry.key] = first.model_copy(update={"evaluators": evaluators})
     return list(found.values())
 
 

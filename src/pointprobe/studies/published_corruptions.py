@@ -3,7 +3,7 @@
 from ..corruptions.published import PublishedSets
 from ..pipeline.corrupting import PublishedSource, corruption_entry
 from ..pipeline.experiment import Experiment
-from ..pipeline.manifest import NONE, Judge
+from ..pipeline.manifest import NONE, Evaluator
 from ..pipeline.parts import Parts
 from ..pipeline.reads import file_digest
 from ..pipeline.scorer import Scorer
@@ -17,9 +17,9 @@ def published_experiment(parts: Parts, published: PublishedSets) -> Experiment:
     for name in parts.models:
         check_model(name, scorer, data, 0, findings)
     findings.notes.append(f"The corrupted clouds are those of the files in {data.name}, as y up.")
-    judges = [Judge(model, d) for model in parts.models for d in (NONE, *parts.defenses)]
+    evaluators = [Evaluator(model, d) for model in parts.models for d in (NONE, *parts.defenses)]
     sets = [
-        corruption_entry(name, severity, 0, judges).model_copy(update={"clouds": len(data)})
+        corruption_entry(name, severity, 0, evaluators).model_copy(update={"clouds": len(data)})
         for name, severity in published.files
     ]
     return Experiment.of(

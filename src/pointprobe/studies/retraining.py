@@ -10,7 +10,7 @@ from ..models.checkpoints import read_state
 from ..pipeline.costs import Costs
 from ..pipeline.experiment import Observer, Preparation
 from ..pipeline.identity import content_of, data_record, digest
-from ..pipeline.manifest import Judge, PartRecord
+from ..pipeline.manifest import Evaluator, PartRecord
 from ..pipeline.parts import Parts
 from ..training import train
 
@@ -35,7 +35,7 @@ class Retraining:
             if not path.exists():
                 observer.note(f"Training {name} adversarially.")
                 train(
-                    parts.classifier(Judge(name)),
+                    parts.classifier(Evaluator(name)),
                     self.data,
                     path,
                     epochs=self.epochs,
@@ -49,6 +49,8 @@ class Retraining:
         def seconds(costs: Costs) -> float:
             examples = min(self.examples, len(self.data))
             training = 1.5 * self.epochs * (len(self.data) + examples)
-            return (examples * Adv3D().typical_passes() + training) * costs.gradient(Judge(name))
+            return (examples * Adv3D().typical_passes() + training) * costs.gradient(
+                Evaluator(name)
+            )
 
         return Preparation(run, seconds)

@@ -6,7 +6,7 @@ from ..attacks import ATTACKS, Attack
 from ..data import Dataset
 from ..errors import InputError
 from ..pipeline.experiment import Experiment
-from ..pipeline.manifest import NONE, Judge, SetEntry
+from ..pipeline.manifest import NONE, Evaluator, SetEntry
 from ..pipeline.parts import Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import Source
@@ -34,7 +34,7 @@ def scoring_experiment(parts: Parts, data: Dataset) -> Experiment:
         victim=provenance.get("victim", {}).get("name", "unknown"),
         seed=provenance.get("seed", 0),
         source="given",
-        judges=tuple(Judge(m, d) for m in parts.models for d in (NONE, *parts.defenses)),
+        evaluators=tuple(Evaluator(m, d) for m in parts.models for d in (NONE, *parts.defenses)),
         clouds=len(data),
         kept=provenance.get("settings", {}).get("keep"),
     )

@@ -191,6 +191,6 @@ def measure(model: nn.Module, recipe: Recipe, data: Dataset, *, turn: bool) -> t
     switch_mode(model, False)
     scores = [
         recipe.score(model, points[rows].to(_device(model)), data.select(rows))
-        for rows in geometry.workers.spans(len(data), 32)
+        for rows in geometry.spans(len(data), 32)
     ]
     return recipe.metric, torch.cat(scores).double().mean().item()

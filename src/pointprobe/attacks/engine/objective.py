@@ -37,14 +37,14 @@ class Objective:
         points = (context.clean + context.offsets).requires_grad_(wants_gradient)
         first, losses, gaps, gradient = None, [], [], torch.zeros_like(points)
         for view in self.views:
-            if not (view.judged or wants_gradient):
+            if not (view.selects or wants_gradient):
                 continue
             logits = _logits(view, points, context)
             first = logits.detach() if first is None else first
             criterion = context.criterion.relaxed() if view.relaxed else context.criterion
             loss = view.weight * (view.loss or self.loss)(logits, criterion, first)
             losses.append(loss.detach())
-            if view.judged:
+            if view.selects:
                 gaps.append(criterion.shortfall(logits.detach()))
             # A margin that is met has no gradient. Only on the CPU is it free to ask.
             if not points.is_cpu or loss.any() or not self.is_hinged:

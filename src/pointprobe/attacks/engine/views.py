@@ -26,7 +26,7 @@ class View(NamedTuple):
         weight: Its share of the loss.
         loss: Its own loss, in place of the attack's.
         relaxed: Whether any wrong class will do here, even in a targeted attack.
-        judged: False if it only gives a gradient, and has no say in which iterate is kept.
+        selects: False if it only gives a gradient, and has no say in which iterate is kept.
         normalised: Whether ``weight`` is that of its gradient scaled to length 1.
         keeps_order: Whether its points correspond to the cloud's by index, if they are as many.
         thread_safe: Whether several threads may call ``transform`` at once.
@@ -47,7 +47,7 @@ class View(NamedTuple):
     weight: float = 1.0
     loss: ViewLoss | None = None
     relaxed: bool = False
-    judged: bool = True
+    selects: bool = True
     normalised: bool = False
     keeps_order: bool = True
     thread_safe: bool = False

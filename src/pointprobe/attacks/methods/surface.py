@@ -125,7 +125,7 @@ class PFAttack(GradientAttack):
             View(
                 partial(_half, first),
                 self.gap_weight,
-                judged=False,
+                selects=False,
                 thread_safe=True,
                 loss=_squared_gap,
             )

@@ -39,7 +39,7 @@ class SSAttack(AdvPC):
     @contextmanager
     def views(self, task: Task) -> Iterator[list[View]]:
         with super().views(task) as (direct, *rebuilt):
-            drawn = direct._replace(transform=_scaled_or_sheared, judged=False)
+            drawn = direct._replace(transform=_scaled_or_sheared, selects=False)
             yield [direct_view(0.0), drawn, *rebuilt]
 
 
@@ -79,7 +79,7 @@ class OPS(MIFGM):
     @contextmanager
     def views(self, task: Task) -> Iterator[list[View]]:
         copies = [partial(_sampled, sample) for sample in range(self.samples)]
-        yield [direct_view(), *(View(copy, thread_safe=True, judged=False) for copy in copies)]
+        yield [direct_view(), *(View(copy, thread_safe=True, selects=False) for copy in copies)]
 
     def typical_passes(self) -> float:
         return (1 + self.samples) * super().typical_passes()

@@ -1,1 +1,1 @@
-"""Experiments that train a generator, and judge what it makes."""
+"""Experiments that train a generator, and score what it makes."""

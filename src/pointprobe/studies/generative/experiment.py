@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...pipeline.experiment import Experiment
 from ...pipeline.fingerprints import fingerprint
 from ...pipeline.identity import content_of, data_record, digest
-from ...pipeline.manifest import NONE, Judge, SetEntry
+from ...pipeline.manifest import NONE, Evaluator, SetEntry
 from ...pipeline.parts import Parts
 from ...pipeline.scorer import Scorer
 from ...pipeline.sources import AttackSource, Source
@@ -100,18 +100,18 @@ class Generating:
     def _entry(
         self, method: str, label: str, data: Dataset, victim: str = NONE, **fields: Any
     ) -> tuple[SetEntry]:
-        """Every model judges every set, and so does each defence before the victims concerned."""
+        """Every model classifies every set, and the victims concerned do so behind each defence."""
         plan, through = self.plan, fields.get("through", NONE)
         defended = plan.victims if method == FIRST_STAGE else [victim]
-        judges = [Judge(model) for model in self.parts.models]
-        judges += [Judge(m, d) for m in defended if m != NONE for d in self.parts.defenses]
+        evaluators = [Evaluator(model) for model in self.parts.models]
+        evaluators += [Evaluator(m, d) for m in defended if m != NONE for d in self.parts.defenses]
         if victim != NONE:
-            judges.insert(0, Judge(victim, through))
+            evaluators.insert(0, Evaluator(victim, through))
         own: dict[str, Any] = {
             "label": label,
             "seed": plan.seed,
             "clouds": len(data),
-            "judges": tuple(dict.fromkeys(judges)),
+            "evaluators": tuple(dict.fromkeys(evaluators)),
         }
         return (SetEntry(attack=method, victim=victim, **own | fields),)
 

@@ -46,7 +46,7 @@ def generative_columns(clouds: pd.DataFrame) -> pd.DataFrame:
 @dataclass(eq=False, repr=False)
 class Generation:
     manifest: Manifest
-    # One row for each cloud of each set and judge.
+    # One row for each cloud of each set and evaluator.
     clouds: pd.DataFrame
     # One row for each set that was not made from the reference clouds.
     quality: pd.DataFrame

@@ -17,7 +17,7 @@ from ...geometry import Clouds
 from ...models.checkpoints import load_state, read_state
 from ...pipeline.costs import Costs
 from ...pipeline.identity import content_of, data_record
-from ...pipeline.manifest import Judge, Manifest, SetEntry
+from ...pipeline.manifest import Evaluator, Manifest, SetEntry
 from ...pipeline.parts import Parts
 from ...pipeline.sources import AttackSource, Made, Source, Workplace
 from ...training import train
@@ -104,7 +104,7 @@ class LGGANSource(AttackSource):
                 "lg-gan",
                 self.real,
                 path,
-                victim=place.parts.classifier(Judge(entry.victim)),
+                victim=place.parts.classifier(Evaluator(entry.victim)),
                 settings=self.recipe,
                 seed=entry.seed,
                 device=place.parts.device,
