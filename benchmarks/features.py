@@ -21,7 +21,7 @@ from pointprobe.studies.generative import quality
 from pointprobe.training.recipes import RECIPES
 
 SHORT = {"steps": 2, "rounds": 1, "samples": 2, "draws": 2, "candidates": 2, "finishing_steps": 2}
-SHORT |= {"points": 2}
+SHORT |= {"points": 2, "queries": 2}
 
 
 class Small(nn.Module):

@@ -222,7 +222,6 @@ def test_a_step_of_pgd_makes_few_calls_whatever_the_batch(gpu, monkeypatch):
     assert few == many and in_all.calls == in_all_for_many.calls
     assert len(few) == 40 and max(calls for calls, _ in few) <= 100
     assert len(in_all.waits) < 40
-    print("CALLS", few[1], in_all.calls / 40, len(in_all.waits))
 
 
 @pytest.mark.parametrize(

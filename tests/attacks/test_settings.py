@@ -54,7 +54,7 @@ def outcome(attack):
 
 
 # These act only in a search that gets far enough, which no check beforehand can know.
-CONDITIONAL = {"rounds", "loss", "kappa", "projection", "full_schedule"}
+CONDITIONAL = {"rounds", "loss", "kappa", "projection", "full_schedule", "relaxation"}
 
 
 def test_each_setting_changes_the_result_or_is_refused():

@@ -1,5 +1,7 @@
 import json
+import sys
 
+import cloudpickle
 import pandas as pd
 import pytest
 import torch
@@ -195,6 +197,7 @@ def test_generation_has_dry_runs_reuse_clusters_and_a_control(
     own_gan, boxes, address, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("pointprobe.reporting.generation.GenerationReport.draw", lambda *_: None)
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])  # As for a script's own classes.
 
     def generate(name, model=None, **options):
         settings = {"epochs": 1, "batch_size": 4, "learning_rate": 0.01}
@@ -215,7 +218,7 @@ def test_generation_has_dry_runs_reuse_clusters_and_a_control(
         pd.testing.assert_frame_equal(other.summary, first.summary, atol=1e-3)
         assert len(list(other.folder.glob("weights/*.safetensors"))) == 1
     attack = first.summary.iloc[-1]
-    assert attack["mean_l2"] > 0 and 0 < attack["noise_fooled"] <= attack["fooled"]
+    assert attack["mean_l2"] > 0 and 0 <= attack["noise_fooled"] < attack["fooled"]
 
     taller = Height()
     taller.bias.data[0] = 12

@@ -129,12 +129,9 @@ def test_a_hardened_file_remembers_its_interface_and_serves_for_transfer(
     )
     options = "--arg classes=2 --model-up y --normalisation cube-centroid --points 32"
     options += " --adversarial online"
-    assert (
-        command(*f"train net.py:Net {options} --data scans --epochs 1 --out h.safetensors".split())[
-            0
-        ]
-        == 0
-    )
+    options += " --data scans --epochs 1 --out h.safetensors"
+    status, _, errors = command("train", "net.py:Net", *options.split())
+    assert status == 0, errors
     interface = pp.load_model("net.py:Net", weights="h.safetensors").interface
     assert (interface.up, interface.normalisation, interface.channels) == ("y", "cube-centroid", 4)
     other = "net.py:Net,weights=h.safetensors,up=x"

@@ -116,7 +116,7 @@ def test_a_normalisation_that_helps_a_little_is_a_hint():
     points[:5, 3:, 1], points[:, 0, 1], points[:, 1, 1] = 0.4, 0.4, -0.4
 
     def centred(x):
-        off = x[..., 1].mean(dim=1).abs()
+        off = x.mean(dim=1).norm(dim=1)
         return torch.stack([0.1 - off, off - 0.1], dim=1)
 
     accuracy, doubts = clean_accuracy(centred, pp.Dataset(points[2:], [0] * 18).select(slice(14)))

@@ -78,8 +78,8 @@ def write(folder, **changed):
         (folder / name).write_text(text.format(**values, class_names=names))
     torch.save({"scale": torch.tensor(float(values["weights"]))}, folder / "best.pth")
     points = np.random.default_rng(0).normal(size=(12, 8, 3)) * [1, 1, 0]
-    labels = (points[..., 0].mean(axis=1) < 0).astype(int)
     points = 4 * (points - (points.max(1) + points.min(1))[:, None] / 2) * 1024 ** values["units"]
+    labels = (points[..., 0].mean(axis=1) < 0).astype(int)
     ids = [f"{values['ids']}-{n}" for n in range(12)]
     np.savez(
         folder / "clouds.npz", points=points, labels=labels, ids=ids, class_names=["right", "left"]
@@ -92,10 +92,8 @@ def assert_same(report, fresh):
     saved = pp.load_run(report.folder).sets
     for key, expected in fresh.sets.items():
         assert torch.equal(saved[key].points, expected.points)
-        assert (saved[key].ids, saved[key].frame.scales.tolist()) == (
-            expected.ids,
-            expected.frame.scales.tolist(),
-        )
+        assert saved[key].ids == expected.ids
+        assert torch.equal(saved[key].metres, expected.metres)
 
 
 def snapshot(folder):
@@ -149,7 +147,8 @@ def test_the_command_keeps_arguments_apart_and_its_guard_fails(command, tmp_path
         "fgsm",
     ]
     given += ["--budget", "linf=0.01", "--fail-under", 50]
-    assert command(*given, "--arg", "given=-8")[0] == 0
+    status, _, errors = command(*given, "--arg", "given=-8")
+    assert status == 0, errors
     assert command(*given, "--arg", "given=90")[0] == 3
     manifests = [
         json.loads(f.read_text()) for f in tmp_path.glob("project/pointprobe-runs/*/run.json")

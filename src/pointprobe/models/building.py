@@ -21,7 +21,7 @@ from .classifier import Classifier
 from .devices import best_device, move
 from .interface import Model
 from .modes import frozen, switch_mode
-from .probing import adapt
+from .probing import adapt, with_stand_in_features
 from .weights import read_trained_on
 
 
@@ -65,7 +65,8 @@ def classifier_from_code(
 @torch.no_grad()
 def _sample_logits(classifier: Classifier, points: int) -> Tensor:
     with frozen(classifier.model), seeded(0):
-        return classifier(probe_clouds(1, points).to(classifier.device))
+        clouds = probe_clouds(1, points).to(classifier.device)
+        return classifier(with_stand_in_features(clouds, classifier.interface))
 
 
 def _built(

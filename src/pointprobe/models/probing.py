@@ -71,7 +71,7 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
     # A single score is the last resort, since a wrong layout can give one too.
     for probe, candidate in product((_probed, _probed_for_one_score), candidates):
         clouds = probe_clouds(candidate.batch_size or 2, points).to(first_parameter(model).device)
-        clouds = _with_stand_in_features(clouds, candidate.channels or 3)
+        clouds = with_stand_in_features(clouds, candidate)
         try:
             with frozen(model), seeded(0), torch.no_grad():
                 return probe(model, candidate, clouds)
@@ -92,7 +92,9 @@ def as_classifier(model: Model, points: int) -> Classifier:
     return classifier
 
 
-def _with_stand_in_features(clouds: Tensor, channels: int) -> Tensor:
+def with_stand_in_features(clouds: Tensor, interface: Interface) -> Tensor:
+    """For probes, which have no data."""
+    channels = interface.channels or 3
     return torch.cat([clouds, clouds.abs().repeat(1, 1, channels)[..., : channels - 3]], dim=2)
 
 

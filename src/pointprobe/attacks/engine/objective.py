@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -35,7 +36,7 @@ class Objective:
     def _observe(self, context: Context) -> Observation:
         wants_gradient = torch.is_grad_enabled()
         points = (context.clean + context.offsets).requires_grad_(wants_gradient)
-        first, losses, gaps, gradient = None, [], [], torch.zeros_like(points)
+        first, losses, gaps, gradients = None, [], [], []
         for view in self.views:
             if not (view.selects or wants_gradient):
                 continue
@@ -51,18 +52,18 @@ class Objective:
                 own = gradient_of(loss, points)
                 if view.normalised:
                     own = view.weight * (own / geometry.lengths(own, (1, 2))).to(own.dtype)
-                gradient = gradient + own
+                gradients.append(own)
 
-        gap = torch.stack(gaps)
-        fools_all = (gap < 0).all(dim=0)
-        rank = (fools_all if self.needs_every_view else gaps[0] < 0).long() + fools_all
-        has_gradient = gradient.flatten(1).any(dim=1)
+        gradient = reduce(torch.add, gradients) if gradients else torch.zeros_like(points)
+        fools = [gap < 0 for gap in gaps]
+        fools_all = reduce(torch.logical_and, fools)
+        rank = (fools_all if self.needs_every_view else fools[0]).long() + fools_all
+        is_stuck = ~(gradient.flatten(1).any(dim=1) | fools[0])
         penalty = torch.zeros_like(gaps[0])
         if wants_gradient:
             penalty, gradient = self._with_soft_terms(points, gradient, penalty, context)
-        total = torch.stack(losses).sum(dim=0)
-        shortfall, is_own = gap.clamp(min=0).sum(dim=0), torch.ones_like(fools_all)
-        is_stuck = ~has_gradient & (gaps[0] >= 0)
+        total, is_own = reduce(torch.add, losses), torch.ones_like(fools_all)
+        shortfall = reduce(torch.add, [gap.clamp(min=0) for gap in gaps])
         if self.is_hinged:
             is_stuck = is_stuck & (total > 0)
         return Observation(rank, shortfall, total, penalty, gradient, is_stuck, is_own)
