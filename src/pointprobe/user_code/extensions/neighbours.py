@@ -23,7 +23,7 @@ def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def inside_ball(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor:
     """The first ``k`` points strictly within ``radius`` of each centre: [B, S, k], then -1."""
-    largest_square = float(np.nextafter(np.float32(radius) ** 2, np.float32(0)))
+    largest_square = float(np.nextafter(np.square(np.float32(radius)), np.float32(0)))
     # The margin outweighs the root's rounding, and is far below a step of float32.
     index = geometry.ball_query(points, centres, largest_square**0.5 * (1 + 1e-12), k)
     return pad(index, (0, k - index.shape[2]), value=-1)
