@@ -83,6 +83,7 @@ class PretendGPU(TorchFunctionMode):
 def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_, **__: True)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     with PretendGPU() as mode:
         yield mode
 

@@ -100,6 +100,8 @@ class PartRecord(BaseModel):
 class Manifest(BaseModel):
     """A run of any kind, in the current format."""
 
+    model_config = ConfigDict(protected_namespaces=())
+
     format_version: int = FORMAT_VERSION
     kind: Literal["attack", "score", "generation"] = "attack"
     # Those of the process that began the run, and any others that went on with it.

@@ -61,6 +61,7 @@ def _from_run_2(old: dict[str, Any]) -> dict[str, Any]:
     oblivious = {entry["attack"] for entry in old["sets"] if entry["through"] == NONE}
     for entry in old["sets"]:
         entry |= {"clouds": old["data"]["clouds"], "is_suite": entry["attack"] == "standard"}
+        entry["evaluators"] = entry.pop("judges", ())
         if entry["through"] != NONE:
             plain = entry["attack"].replace(",keep=strongest", "")
             entry["form_of"] = plain if plain in oblivious else entry["attack"]

@@ -35,9 +35,8 @@ def is_same_run(experiment: Experiment, earlier: Results) -> bool:
         for evaluator in entry.evaluators:
             names = experiment.scorer.renumbered(evaluator.model, asked).class_names
             found = experiment.scorer.logits(evaluator, stored, entry.seed).argmax(dim=1).tolist()
-            if [names[n] for n in found] != rows_of(earlier.clouds, entry, evaluator)[
-                "prediction"
-            ].tolist():
+            then = rows_of(earlier.clouds, entry, evaluator)["prediction"].tolist()
+            if [names[n] for n in found] != then:
                 return False
     return True
 
