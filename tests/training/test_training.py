@@ -250,3 +250,18 @@ def test_a_run_that_format_1_began_on_a_source_without_splits_keeps_its_clouds(
     assert status == 0, errors
     assert pp.load_model(out).card.data == "all.npz: 61 training clouds"
     assert out.stat().st_mode == source.stat().st_mode
+
+
+def test_a_run_from_bundled_weights_resumes_after_a_release_replaces_them(data, tmp_path):
+    def stop(done, total, line):
+        if line:
+            raise KeyboardInterrupt
+
+    out, settings = tmp_path / "a.safetensors", {"start": "pointnet", "epochs": 2}
+    with pytest.raises(KeyboardInterrupt):
+        pp.train("pointnet", data, out, progress=stop, **settings)
+    saved = torch.load(out.with_suffix(".checkpoint"))
+    begun = "an earlier cycle && " + saved["settings"]["command"].rpartition(" && ")[2]
+    saved["settings"]["command"] = begun
+    torch.save(saved, out.with_suffix(".checkpoint"))
+    assert pp.train("pointnet", data, out, **settings).card.command == begun

@@ -36,7 +36,7 @@ from ..models.weights import (
 )
 from ..randomness import seeded
 from .hardening import Hardening, hardening
-from .loop import Progress, Run, as_begun, measure
+from .loop import Progress, Run, as_begun, command_as_begun, measure
 from .recipe import Recipe
 from .recipes import OWN_MODEL, RECIPES
 from .splits import stacked_split, with_trained_classes
@@ -124,8 +124,12 @@ def train(
             card = _card(architecture, data, splits["train"], options)
             card = _with_features(card, features, data)
             model, card = _built_in(card, recipe, start)
-            identity["command"] = card.command
-            card = card.model_copy(update={"command": card.command + _as_options(kept_settings)})
+            is_from_bundled = start is not None and not Path(start).exists()
+            command = (
+                command_as_begun(card.command, checkpoint) if is_from_bundled else card.command
+            )
+            identity["command"] = command
+            card = card.model_copy(update={"command": command + _as_options(kept_settings)})
         elif features:
             raise InputError("your own model names its features through adapt or load_model")
         else:

@@ -177,6 +177,12 @@ def began_in_format_1(checkpoint: Path) -> bool:
     return checkpoint.exists() and "kept" in _read(checkpoint)
 
 
+def command_as_begun(command: str, checkpoint: Path) -> str:
+    """For a run from bundled weights, whose own cycles another release may list differently."""
+    begun = _read(checkpoint)["settings"].get("command", "") if checkpoint.exists() else ""
+    return begun if begun.rpartition(" && ")[2] == command.rpartition(" && ")[2] else command
+
+
 def _device(model: nn.Module) -> torch.device:
     return next(model.parameters()).device
 
