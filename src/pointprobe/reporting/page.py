@@ -28,15 +28,23 @@ def figures_of(sections: Sequence[Section]) -> dict[str, Figure]:
     return {name: figure for section in sections for name, figure in section.figures.items()}
 
 
-def render(sections: Sequence[Section], pngs: Mapping[str, bytes], **context: Any) -> str:
+def render(
+    sections: Sequence[Section],
+    pngs: Mapping[str, bytes],
+    *,
+    scorecard: str | None = None,
+    **context: Any,
+) -> str:
+    """``scorecard`` is trusted HTML, shown in place of the headlines: escape users' text in it."""
     environment = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
     )
     return environment.get_template("page.html").render(
         sections=sections,
+        scorecard=scorecard,
         pictures={name: b64encode(png).decode() for name, png in pngs.items()},
         numeric_columns=lambda table: [is_numeric(table[name]) for name in table],
-        **{"title": "", "viewer": None, "settings": None} | context,
+        **{"title": "", "headlines": [], "viewer": None, "settings": None} | context,
     )
 
 
