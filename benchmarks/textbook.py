@@ -55,7 +55,10 @@ def dgcnn(net, points):
         x = F.leaky_relu(block(_edges(rows, rows, net.k)), 0.2).max(3).values
         outputs.append(x)
     x = F.leaky_relu(net.conv5(torch.cat(outputs, dim=1)), 0.2)
-    x = torch.cat([x.max(2).values, x.mean(2)], dim=1)
+    return _leaky_head(net, torch.cat([x.max(2).values, x.mean(2)], dim=1))
+
+
+def _leaky_head(net, x):
     x = F.dropout(F.leaky_relu(net.bn6(net.linear1(x)), 0.2), 0.5, net.training)
     x = F.dropout(F.leaky_relu(net.bn7(net.linear2(x)), 0.2), 0.5, net.training)
     return net.linear3(x)
@@ -121,6 +124,33 @@ def pointnet2(net, points):
     return _head(net, _group_mlp(net.sa3.mlp_convs, net.sa3.mlp_bns, whole)[:, 0], 0.4)
 
 
+def _neighbour_embedding(level, points, x, count):
+    """From [B, C, N] to [B, 2C, count]. The usual sampler never picks a point at the origin."""
+    is_real = points.square().sum(2, keepdim=True) > 1e-3
+    chosen = _farthest(torch.where(is_real, points, points[:, :1]), count)
+    centres, own = _take(points, chosen), _take(x.mT, chosen)[:, :, None]
+    others = _take(x.mT, _squared_distances(centres, points).topk(32, largest=False).indices)
+    x = torch.cat([others - own, own.expand_as(others)], dim=3).flatten(0, 1).mT
+    return centres, _two_layers(level, x).max(2).values.unflatten(0, chosen.shape).mT
+
+
+def _two_layers(net, x):
+    return F.relu(net.bn2(net.conv2(F.relu(net.bn1(net.conv1(x))))))
+
+
+def pct(net, points):
+    points, x = _neighbour_embedding(net.gather_local_0, points, _two_layers(net, points.mT), 512)
+    _, embedded = _neighbour_embedding(net.gather_local_1, points, x, 256)
+    x, outputs = _two_layers(net.pt_last, embedded), []
+    for block in (net.pt_last.sa1, net.pt_last.sa2, net.pt_last.sa3, net.pt_last.sa4):
+        weights = (block.q_conv(x).mT @ block.k_conv(x)).softmax(2)
+        attended = block.v_conv(x) @ (weights / (1e-9 + weights.sum(1, keepdim=True)))
+        x = x + F.relu(block.after_norm(block.trans_conv(x - attended)))
+        outputs.append(x)
+    x = F.leaky_relu(net.conv_fuse(torch.cat([*outputs, embedded], dim=1)), 0.2)
+    return _leaky_head(net, x.max(2).values)
+
+
 def autoencoder(net, points, extra_code=()):
     x = points.mT
     for linear, norm in net.encoder:
@@ -168,6 +198,7 @@ FORMS = {
     "pointnet2-msg": pointnet2,
     "dgcnn": dgcnn,
     "ldgcnn": ldgcnn,
+    "pct": pct,
     "autoencoder": autoencoder,
     "autoencoder-defense": boxed_autoencoder,
     "pu-net": punet,

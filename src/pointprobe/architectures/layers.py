@@ -136,6 +136,25 @@ def dense(x: Tensor, layer: Layer, slope: float = 0.0) -> Tensor:
     return geometry.activate(y if norm is None else norm(y.flatten(0, -2)).view_as(y), slope)
 
 
+def shared(x: Tensor, layer: Layer, slope: float = 0.0) -> Tensor:
+    """As ``dense``, for a layer that every point shares: in training too it runs on the kernels."""
+    linear, norm, _ = layer
+    if layer.is_hooked:
+        return geometry.activate(layer.call(x), slope)
+    if not layer.learns_statistics:
+        return geometry.dense(x, _fold_running(layer), slope)
+    assert norm is not None
+    y = geometry.dense(x, Affine(linear.weight.flatten(1), linear.bias))
+    return geometry.activate(norm(y.flatten(0, -2)).view_as(y), slope)
+
+
+def products(a: Tensor, b: Tensor, training: bool) -> Tensor:
+    """``a @ b.mT``, cloud by cloud. Outside training, the kernels make it the same in any batch."""
+    if training or not geometry.has_kernels(a):
+        return a @ b.mT
+    return torch.stack([geometry.dense(x, Affine(y)) for x, y in zip(a, b, strict=True)])
+
+
 def pooled(x: Tensor, layers: Sequence[Layer]) -> Tensor:
     """A shared MLP and the maximum over points, with no activation after the last layer."""
     if any(layer.is_hooked for layer in layers):
@@ -162,20 +181,42 @@ def head(x: Tensor, layers: Sequence[Layer], dropout: float = 0.0, slope: float 
 
 def edge_conv(x: Tensor, neighbours: Tensor, layer: Layer, slope: float) -> Tensor:
     """``geometry.edge_conv`` with a layer on ``[x_j - x_i, x_i]``."""
-
-    def sample() -> Tensor:
-        _, size, k = neighbours.shape
-        centre = sample_positions(len(x) * size, x)
-        rank = torch.arange(len(centre), device=x.device) % k
-        other = neighbours.flatten(0, 1)[centre, rank] + centre // size * size
-        others, centres = x.flatten(0, 1).index_select(0, torch.cat([other, centre])).chunk(2)
-        return torch.cat([others - centres, centres], dim=1)
-
     if layer.is_hooked:
-        centres = x[:, :, None].expand(*neighbours.shape, -1)
-        edges = torch.cat([geometry.gather(x, neighbours) - centres, centres], dim=3)
-        return geometry.activate(layer.call(edges), slope).amax(dim=2)
-    return geometry.edge_conv(x, neighbours, fold([layer], sample)[0], slope)
+        return geometry.activate(layer.call(_edges(x, x, neighbours)), slope).amax(dim=2)
+    (folded,) = fold([layer], lambda: _sample_edges(x, x, neighbours))
+    return geometry.edge_conv(x, neighbours, folded, slope)
+
+
+def edge_mlp(x: Tensor, centres: Tensor, neighbours: Tensor, layers: Sequence[Layer]) -> Tensor:
+    """A shared MLP on ``[x_j - x_i, x_i]``, and the maximum over each centre's neighbours.
+
+    ``centres`` [B, S] and ``neighbours`` [B, S, k] index ``x``. The last layer has no activation.
+    """
+    at_centres = geometry.gather(x, centres)
+    if any(layer.is_hooked for layer in layers):
+        groups = _edges(x, at_centres, neighbours).flatten(0, 1)
+        return call_all(groups, layers).amax(dim=1).unflatten(0, centres.shape)
+    first, *rest = fold(layers, lambda: _sample_edges(x, at_centres, neighbours))
+    # The first layer is a sum of a term in `x_j` and one in `x_i`, so each is computed once.
+    as_neighbour, as_centre = geometry.dense(x, first.edge_terms).chunk(2, dim=2)
+    return geometry.grouped_mlp(
+        as_neighbour, -geometry.gather(as_centre, centres), neighbours, rest
+    )
+
+
+def _edges(x: Tensor, centres: Tensor, neighbours: Tensor) -> Tensor:
+    centres = centres[:, :, None].expand(*neighbours.shape, -1)
+    return torch.cat([geometry.gather(x, neighbours) - centres, centres], dim=3)
+
+
+def _sample_edges(x: Tensor, centres: Tensor, neighbours: Tensor) -> Tensor:
+    count, size, k = neighbours.shape
+    centre = sample_positions(count * size, x)
+    rank = torch.arange(len(centre), device=x.device) % k
+    other = neighbours.flatten(0, 1)[centre, rank] + centre // size * x.shape[1]
+    others = x.flatten(0, 1).index_select(0, other)
+    centres = centres.flatten(0, 1).index_select(0, centre)
+    return torch.cat([others - centres, centres], dim=1)
 
 
 def _observe(layer: Layer, sample: Tensor) -> tuple[Tensor, Tensor]:

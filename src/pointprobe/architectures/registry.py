@@ -8,6 +8,7 @@ from .gan import GAN, paper_gan
 from .ldgcnn import LDGCNN
 from .lggan import LGGAN
 from .network import Network
+from .pct import PCT
 from .pointnet import PointNet
 from .pointnet2 import PointNet2MSG, PointNet2SSG
 from .priors import LatentGAN, RawGAN
@@ -20,6 +21,7 @@ CLASSIFIERS: dict[str, Callable[..., Network]] = {
     "pointnet2-msg": PointNet2MSG,
     "dgcnn": DGCNN,
     "ldgcnn": LDGCNN,
+    "pct": PCT,
 }
 ARCHITECTURES: dict[str, Callable[..., Network]] = {
     **CLASSIFIERS,

@@ -55,9 +55,9 @@ def adam(
 
 
 def _suits_muon(weight: Tensor) -> bool:
-    """Shared layers, and the dense ones that are small enough to orthogonalise cheaply."""
+    """Layers that are cheap to orthogonalise, beside what it costs to run them."""
     short, long = sorted(weight.shape[:2])
-    return short >= 32 and (weight.ndim > 2 or (short <= 256 and long <= 1024))
+    return short >= 32 and (short <= 512 if weight.ndim > 2 else short <= 256 and long <= 1024)
 
 
 def optimisers(

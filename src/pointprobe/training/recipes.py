@@ -96,6 +96,16 @@ RECIPES = {
     "pointnet2-msg": NetworkRecipe(epochs=17, sparse_until=(0.55, 0.92)),
     "dgcnn": NetworkRecipe(epochs=40, label_smoothing=0.2),
     "ldgcnn": NetworkRecipe(epochs=40, label_smoothing=0.2),
+    "pct": NetworkRecipe(
+        epochs=36,
+        learning_rate=4e-3,
+        batch_size=64,
+        sparse_until=(0.5, 0.88),
+        label_smoothing=0.2,
+        any_heading=False,
+        tilt=0,
+        jitter=0,
+    ),
     "autoencoder": ReconstructionRecipe(
         epochs=160,
         learning_rate=4e-3,
