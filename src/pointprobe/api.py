@@ -26,6 +26,7 @@ from .pipeline.folders import (
     earlier_manifest,
     is_from_another_release,
 )
+from .pipeline.measures import Measures
 from .pipeline.migrations import read_manifest
 from .pipeline.parts import ModelLike, Parts, as_spec, listed, named_defenses, named_models
 from .pipeline.running import finished, outline
@@ -55,6 +56,7 @@ def evaluate(
     defenses: Sequence[DefenseLike] = (),
     adaptive: bool = True,
     target: Any = None,
+    measures: Measures = (),
     seed: int = 0,
     out: Folder = None,
     under: Folder = None,
@@ -77,6 +79,9 @@ def evaluate(
         defenses: Each gets rows for the clouds made without it, and for attacks through it.
         adaptive: Whether to attack through each defence.
         target: A class's name or number, one number a cloud, "random", "others" or "stored".
+        measures: Further columns, perhaps by name in a dict: "curvature", "csd", "knn-distance",
+            "uniformity", "emd", or a function of the attacked and the clean cloud, each
+            [1, N, 3], that gives one number.
         seed: The same seed gives the same clouds.
         out: A folder for the results, where the same call resumes. Without it or ``under``,
             nothing is written.
@@ -120,7 +125,7 @@ def evaluate(
         corruptions=parse_corruptions(listed(corruptions)),
     )
     experiment = attack_experiment(
-        parts, [grid], data, target=target, check=check, tell=observer.note
+        parts, [grid], data, target=target, measures=measures, check=check, tell=observer.note
     )
     if out is None and under is not None:
         stem = Path(under, f"{file_name(victim)}_{experiment.identity()[:8]}")
@@ -200,6 +205,7 @@ def score(
     models: Sequence[ModelLike] | Mapping[str, ModelLike],
     *,
     defenses: Sequence[DefenseLike] = (),
+    measures: Measures = (),
     out: Folder = None,
     device: str = "auto",
 ) -> Report:
@@ -210,6 +216,7 @@ def score(
             the folder of ModelNet-C's or ModelNet40-C's published files.
         models: What ``evaluate`` takes as its model, perhaps by name in a dict.
         defenses: Each is put before each model too.
+        measures: As for ``evaluate``.
         out: A new folder for tables and a report.
         device: "cpu", "cuda" or "auto".
 
@@ -227,11 +234,13 @@ def score(
         raise InputError("name at least one model to score the clouds on")
     parts = Parts(named, {}, named_defenses(defenses), device)
     if isinstance(data, Dataset):
-        experiment = scoring_experiment(parts, data)
+        experiment = scoring_experiment(parts, data, measures)
     elif published := published_sets(Path(data).expanduser()):
+        if measures:
+            raise InputError("a measure has no effect on corruptions")
         experiment = published_experiment(parts, published)
     else:
-        experiment = scoring_experiment(parts, load_data(data, normalise=False))
+        experiment = scoring_experiment(parts, load_data(data, normalise=False), measures)
     report = _run(experiment, None, Observer(), None, ())
     if out is not None:
         report.save(Path(out))

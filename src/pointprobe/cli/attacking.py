@@ -11,6 +11,14 @@ from .options import ModelOptions, with_model_options
 from .running import conclude, threshold, watching
 
 SavedSet = Annotated[Path, Argument(help="A file from a run's clouds/ folder, or another tool's.")]
+Measures = Annotated[
+    list[str] | None,
+    options.text(
+        "A further column: curvature, csd, knn-distance, uniformity, emd or FILE.py:FUNCTION; "
+        "repeats.",
+        "TEXT",
+    ),
+]
 
 
 @with_model_options
@@ -51,6 +59,7 @@ def evaluate(
             help="Aim at this class, or at 'random', 'stored' or all 'others'.", show_default=False
         ),
     ] = None,
+    measure: Measures = None,
     limit: Annotated[
         int | None, Option(help="Attack a class-balanced sample of this size.", show_default=False)
     ] = None,
@@ -109,6 +118,7 @@ def evaluate(
             defenses=defense or [],
             adaptive=adaptive,
             target=target,
+            measures=measure or [],
             seed=seed,
             out=out,
             under=options.RUNS,
@@ -135,6 +145,7 @@ def score(
     ],
     out: Annotated[Path | None, Option(help="A new folder for tables and a report.")] = None,
     defense: options.Defenses = None,
+    measure: Measures = None,
     up: options.Up = None,
     labels: options.Labels = None,
     device: options.Device = "auto",
@@ -152,7 +163,12 @@ def score(
     models: list[Any] = [model_options.source(model[0]), *model[1:]]
     names = distinct([as_spec(source).name() for source in model])
     report = api.score(
-        data, dict(zip(names, models, strict=True)), defenses=defense or [], out=out, device=device
+        data,
+        dict(zip(names, models, strict=True)),
+        defenses=defense or [],
+        measures=measure or [],
+        out=out,
+        device=device,
     )
     print(*report.notes, report, sep="\n")
 

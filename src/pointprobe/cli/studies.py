@@ -107,6 +107,13 @@ def report(
     out: Annotated[
         Path | None, options.text("For two runs, a new page. Default: one in the second.", "FILE")
     ] = None,
+    name: Annotated[
+        list[str] | None,
+        options.text(
+            "What the tables in paper/ call a model, attack, defence or measure; repeats.",
+            "LABEL=NAME",
+        ),
+    ] = None,
     fail_under: options.FailUnder = None,
 ) -> None:
     """Redraw a run's report, or set two runs side by side."""
@@ -115,6 +122,7 @@ def report(
     from ..pipeline.folders import locked
     from ..reporting import Report, load_run
     from ..reporting.comparison import Comparison
+    from ..reporting.paper_tables import keep_names
 
     least = threshold(fail_under)
     if len(runs) > 2 or (out and len(runs) == 1):
@@ -126,8 +134,12 @@ def report(
         isinstance(r, Report) for r in (*earlier, latest)
     ):
         raise InputError("generated clouds have no accuracy to compare or guard")
+    if name and (earlier or not isinstance(latest, Report)):
+        raise InputError("--name is for the tables of one run of attacks or corruptions")
     if not earlier:
         with locked(runs[0]):
+            if name:
+                keep_names(latest, runs[0], name)
             latest.draw(runs[0])
         conclude(latest, least)
         return

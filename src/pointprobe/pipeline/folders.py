@@ -91,6 +91,8 @@ def changed_outputs(new: Manifest, old: Manifest) -> str | None:
 
 
 def missing_results(new: Manifest, old: Manifest) -> str | None:
+    if lost := [name for name in old.measures if name not in new.measures]:
+        return f"it also has the measure {lost[0]}"
     evaluators = {entry.place: set(entry.evaluators) for entry in new.sets}
     for entry in old.sets:
         if entry.place not in evaluators or not set(entry.evaluators) <= evaluators[entry.place]:

@@ -121,6 +121,8 @@ class Manifest(BaseModel):
     models: dict[str, PartRecord]
     attacks: dict[str, PartRecord] = {}
     defenses: dict[str, PartRecord] = {}
+    # The further columns of each attacked cloud.
+    measures: list[str] = []
     # Whatever else the clouds depend on, such as a generator, as digests by name.
     inputs: dict[str, str] = {}
     # Each model's highest probability for the first few clouds.

@@ -31,7 +31,7 @@ def rate(name: str, outcomes: Any) -> dict[str, Any]:
     return dict(zip([name, f"{name}_count", f"{name}_low", f"{name}_high"], values, strict=True))
 
 
-def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
+def summarise(clouds: pd.DataFrame, measures: Collection[str] = ()) -> pd.DataFrame:
     """One row for each victim, attack, budget, defence, model and seed."""
     has_units = clouds["budget"].str.contains(r"\d[cm]?m$").any()
     rows, lengths = [], ["l2", "linf", "point_l2"] if has_units else []
@@ -50,7 +50,8 @@ def summarise(clouds: pd.DataFrame) -> pd.DataFrame:
                 **rate("noise_success", group["noise_success"]),
                 **rate("shuffled_success", group["shuffled_success"]),
                 **{
-                    f"mean_{name}": group[name].mean(skipna=False) for name in [*DISTANCES, "steps"]
+                    f"mean_{name}": group[name].mean(skipna=False)
+                    for name in [*DISTANCES, "steps", *measures]
                 },
                 **{
                     f"mean_{name}_metres": (group[name] * group["metres"]).mean(skipna=False)

@@ -62,7 +62,10 @@ class Results:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return self._with_data(summarise(self.clouds)) if len(self.clouds) else pd.DataFrame()
+        if self.clouds.empty:
+            return pd.DataFrame()
+        measures = [name for name in self.manifest.measures if name in self.clouds]
+        return self._with_data(summarise(self.clouds, measures))
 
     @cached_property
     def corruptions(self) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,8 +28,19 @@ from .sources import Made, Source
 
 # One array a column, with one entry a cloud.
 Columns = dict[str, Any]
-# A further column, from a set's entry and its clouds.
-Measure = Callable[[SetEntry, Clouds], Any]
+
+
+class Measured(NamedTuple):
+    """What a further column is made from."""
+
+    entry: SetEntry
+    points: Clouds
+    clean: Clouds | None
+    # For each cloud, whether its points correspond to the clean one's by index.
+    is_paired: np.ndarray
+
+
+Measure = Callable[[Measured], Any]
 
 # These keep the draws of the control and of the shuffle apart from those of any attack.
 _CONTROL, _SHUFFLE = 2**31, -(2**31)
@@ -103,11 +114,9 @@ class Scorer:
             "metres": source.data.metres.numpy(),
             "masked": np.zeros(count, bool) if made.masked is None else made.masked.numpy(),
             "cloud": positions if source.cloud_numbers is None else source.cloud_numbers,
-            **{
-                name: np.asarray(measure(entry, made.points))
-                for name, measure in self.measures.items()
-            },
         }
+        found = Measured(entry, made.points, baseline, ~np.isnan(shared["l2"]))
+        shared |= {name: np.asarray(measure(found)) for name, measure in self.measures.items()}
         versions = {
             "clean": None if baseline is None else source.as_set(baseline),
             "noise": None if control is None else source.as_set(control),

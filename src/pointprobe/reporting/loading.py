@@ -56,7 +56,8 @@ def load_run(folder: str | PathLike[str]) -> Any:
         raise InputError(f"{folder} has not finished; repeat the command that began it")
     if manifest.kind == "generation":
         return _generation(manifest, folder)
-    clouds = _migrated(read_csv(path, dict.fromkeys(FLAGS, "boolean") | _NUMBERS), manifest)
+    types = dict.fromkeys(FLAGS, "boolean") | dict.fromkeys(manifest.measures, "float64") | _NUMBERS
+    clouds = _migrated(read_csv(path, types), manifest)
     counts = clouds.groupby(ROW_KEYS).size().to_dict()
     wanted = {
         entry: [

@@ -1,6 +1,7 @@
 """Results that can print themselves, and write their tables and page."""
 
 import textwrap
+from collections.abc import Mapping
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from ..pipeline.migrations import MANIFEST
 from ..pipeline.results import Results
 from . import corruption_tables, published
 from .corruption_files import corruption_sheets
+from .paper_table import PaperTable
+from .paper_tables import paper_tables, write_paper_tables
 from .sheets import write_csv
 from .tables import LEGEND, SPELLED_OUT, headlines, readable, readable_worst_case, subject_line
 
@@ -103,6 +106,10 @@ class Report(Results):
             settings={key: value for key, value in self.settings.items() if key != "sets"},
         )
 
+    def paper_tables(self, names: Mapping[str, str] | None = None) -> dict[str, PaperTable]:
+        """Tables shaped as papers have them, by name. ``names`` maps our labels to your own."""
+        return paper_tables(self, names or {})
+
     def save(self, folder: Path | str) -> None:
         """Write the run into ``folder``, which must be new or empty."""
         folder = Path(folder)
@@ -125,3 +132,4 @@ class Report(Results):
     def draw(self, folder: Path) -> None:
         with atomic(folder / "report.html") as scratch:
             scratch.write_text(self.html(folder), encoding="utf-8")
+        write_paper_tables(self, folder)

@@ -1,6 +1,7 @@
 """Tables as files, in which users' text stays text."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,10 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "\n": " ",
+    "\r": " ",
+    "∞": r"$\infty$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
 }
 
 
@@ -59,18 +64,23 @@ def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
         )
 
 
+def as_latex(text: Any) -> str:
+    return str(text).translate(str.maketrans(_LATEX))
+
+
+def tabular(alignment: str, *blocks: Iterable[Iterable[str]]) -> str:
+    """Rows of cells that are LaTeX already, with a rule between blocks. It needs booktabs."""
+    rows = ["".join(" & ".join(cells) + " \\\\\n" for cells in block) for block in blocks]
+    body = "\\midrule\n".join(rows)
+    return f"\\begin{{tabular}}{{{alignment}}}\n\\toprule\n{body}\\bottomrule\n\\end{{tabular}}\n"
+
+
 def write_latex(table: pd.DataFrame, path: Path) -> None:
-    """A ``tabular`` that needs the booktabs package."""
-
-    def line(cells: Any) -> str:
-        return " & ".join(str(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
-
     alignment = "".join("r" if is_numeric(table[name]) else "l" for name in table)
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", line(table.columns), r"\midrule"]
-    lines += [*map(line, table.to_numpy()), r"\bottomrule", r"\end{tabular}", ""]
+    text = tabular(alignment, [map(as_latex, table)], table.map(as_latex).to_numpy())
     with atomic(path) as scratch:
-        scratch.write_text("\n".join(lines), encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8")
 
 
 def is_numeric(column: pd.Series) -> bool:
-    return bool(column.astype(str).str.fullmatch(r"[-+\d.,/\[\] ]*").all())
+    return bool(column.astype(str).str.fullmatch(r"([-+<\d.,/\[\] ]|\de[-+])*").all())

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..data.frames import METRES
 from ..pipeline.manifest import NONE
+from ..pipeline.rates import DISTANCES
 from ..pipeline.results import Results
 from .analysis import with_strongest
 
@@ -23,6 +24,17 @@ SPELLED_OUT = 6
 
 def number(value: float, digits: int = 1, scale: float = 1) -> str:
     return "-" if pd.isna(value) else f"{scale * value:.{digits}f}"
+
+
+def significant(value: float) -> str:
+    return "-" if pd.isna(value) else f"{value:.3g}"
+
+
+def measures_of(summary: pd.DataFrame) -> list[str]:
+    """The names of the measures that were asked for, beyond the distances that every run has."""
+    usual = {*DISTANCES, *(f"{name}_metres" for name in DISTANCES), "steps"}
+    means = (name.removeprefix("mean_") for name in summary if name.startswith("mean_"))
+    return [name for name in means if name not in usual]
 
 
 def percentage(row: Any, name: str, *, interval: bool = False) -> str:
@@ -152,6 +164,7 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "Chamfer": number(row["mean_chamfer"], 5),
             "points": number(row["mean_changed_points"]) if pd.isna(row["mean_l2"]) else "-",
         }
+        | {name: significant(row[f"mean_{name}"]) for name in measures_of(summary)}
         for row in summary.to_dict("records")
     )
     table = table.drop(columns=[n for n in ("shuffled", "points") if (table[n] == "-").all()])

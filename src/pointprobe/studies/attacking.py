@@ -14,6 +14,7 @@ from ..errors import InputError
 from ..pipeline.corrupting import CorruptionSource
 from ..pipeline.experiment import Experiment
 from ..pipeline.manifest import Evaluator, SetEntry
+from ..pipeline.measures import Measures, named_measures, try_out
 from ..pipeline.parts import ADVERSARIAL_TRAINING, Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import AttackSource
@@ -32,6 +33,7 @@ def attack_experiment(
     check: bool,
     tell: Callable[[str], None],
     retraining: Retraining | None = None,
+    measures: Measures = (),
     **known: Any,
 ) -> Experiment:
     """``tell`` hears of any long check as it begins. ``known`` holds fields of the manifest."""
@@ -42,12 +44,16 @@ def attack_experiment(
             raise InputError("a target has no effect on corruptions; name an attack too")
         if not all(grid.adaptive for grid in grids):
             raise InputError("corruptions are never adaptive, so that setting has no effect")
+        if measures:
+            raise InputError("a measure has no effect on corruptions; name an attack too")
+    columns = named_measures(measures)
     parts.load_for(data)
     data = _unseen(data, parts, findings.notes)
     data = replace(
         data, points=as_float32(data.points), clean=None, clean_features=None, provenance=None
     )
-    scorer, is_model_labelled = Scorer(parts), data.labels is None
+    try_out(columns, data)
+    scorer, is_model_labelled = Scorer(parts, columns), data.labels is None
     corrupting = _corruption_sources(sets, data, victims[0], scorer)
     data, numbers = with_goals(data, victims[0], scorer, target, sets[0].seed, findings.notes)
 
@@ -83,6 +89,7 @@ def attack_experiment(
         check,
         sets=sets,
         victims=victims,
+        measures=list(columns),
         model_labelled=is_model_labelled,
         settings=settings,
         autoencoder=str(autoencoder) if isinstance(autoencoder, str | Path) else None,

@@ -7,6 +7,7 @@ from ..data import Dataset
 from ..errors import InputError
 from ..pipeline.experiment import Experiment
 from ..pipeline.manifest import NONE, Evaluator, SetEntry
+from ..pipeline.measures import Measures, named_measures, try_out
 from ..pipeline.parts import Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import Source
@@ -20,13 +21,16 @@ class SavedSet(Source):
         return kind() if kind else None
 
 
-def scoring_experiment(parts: Parts, data: Dataset) -> Experiment:
+def scoring_experiment(parts: Parts, data: Dataset, measures: Measures = ()) -> Experiment:
     if data.labels is None:
         raise InputError(
             f"{data.name} has no labels, so nothing counts as a success; give --labels"
         )
     parts.load_for(data)
-    provenance, scorer, findings = data.provenance or {}, Scorer(parts), Findings(stop=False)
+    columns = named_measures(measures)
+    try_out(columns, data, has_clean=data.clean is not None)
+    provenance, scorer = data.provenance or {}, Scorer(parts, columns)
+    findings = Findings(stop=False)
     entry = SetEntry(
         attack=provenance.get("attack", data.name),
         budget=provenance.get("budget", "unknown"),
@@ -51,4 +55,6 @@ def scoring_experiment(parts: Parts, data: Dataset) -> Experiment:
             f"{data.name} has no clean clouds to check the set-up on; it was read as {up} up."
         )
     known = {"kind": "score", "resumable": False, "provenance": provenance, **findings.fields()}
-    return Experiment.of(scorer, [source], data, False, victims=[entry.victim], **known)
+    return Experiment.of(
+        scorer, [source], data, False, victims=[entry.victim], measures=list(columns), **known
+    )

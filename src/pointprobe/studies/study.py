@@ -82,6 +82,7 @@ class Study(Block):
     paper: list[str] = Field(default=[])
     data: Data = Data()
     target: str | int | None = None
+    measures: list[str] = Field(default=[])
     check: bool = True
     model: dict[str, Model] = Field(default={})
     training: Training | None = None
@@ -142,6 +143,7 @@ class Study(Block):
             check=self.check,
             tell=tell,
             retraining=retraining,
+            measures=self.measures,
             title=self.title,
             paper=self.paper,
         )
@@ -169,7 +171,10 @@ def study_from(table: dict[str, Any]) -> Study:
 
     def listed(own: dict[str, Any]) -> dict[str, Any]:
         lists = ("models", "attacks", "budgets", "corruptions", "transfer", "defenses", "seeds")
-        return {k: [v] if k in lists and not isinstance(v, list) else v for k, v in own.items()}
+        return {
+            k: [v] if k in (*lists, "measures") and not isinstance(v, list) else v
+            for k, v in own.items()
+        }
 
     table = listed(table)
     if isinstance(table.get("data"), str):

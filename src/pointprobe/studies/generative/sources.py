@@ -19,6 +19,7 @@ from ...pipeline.costs import Costs
 from ...pipeline.identity import content_of, data_record
 from ...pipeline.manifest import Evaluator, Manifest, SetEntry
 from ...pipeline.parts import Parts
+from ...pipeline.scorer import Measured
 from ...pipeline.sources import AttackSource, Made, Source, Workplace
 from ...training import train
 from ...training.adversarial_gan import Goal, SecondStage, second_stage
@@ -131,7 +132,7 @@ class AuxiliaryAgrees:
     class_names: tuple[str, ...]
 
     @torch.no_grad()
-    def __call__(self, entry: SetEntry, points: Clouds) -> Any:
-        own = number_of(entry.label or "", self.class_names, "the generator")
-        batch = torch.stack(list(points)).to(self.gan.noise.means.device)
+    def __call__(self, found: Measured) -> Any:
+        own = number_of(found.entry.label or "", self.class_names, "the generator")
+        batch = torch.stack(list(found.points)).to(self.gan.noise.means.device)
         return (self.gan(batch).argmax(dim=1) == own).cpu()
