@@ -34,9 +34,17 @@ def read_manifest(folder: Path) -> Manifest:
         if version < FORMAT_VERSION:
             stored |= {"format_version": FORMAT_VERSION, "migrated_from": version}
         manifest = Manifest(**stored)
+        _name_first_suite(manifest)
         if any(entry.file and Path(entry.file).parent != Path("clouds") for entry in manifest.sets):
             raise InputError("it names a set outside its clouds folder")
     return manifest
+
+
+def _name_first_suite(manifest: Manifest) -> None:
+    """Up to 0.4.0, the standard suite recorded no version."""
+    for entry in manifest.sets:
+        if entry.is_suite:
+            manifest.settings.setdefault(entry.attack, {}).setdefault("version", 1)
 
 
 def _from_run_1(old: dict[str, Any], folder: Path) -> dict[str, Any]:
