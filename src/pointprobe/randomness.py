@@ -1,5 +1,6 @@
 """Random draws that depend on a seed and on a cloud, and not on its batch, worker or device."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,12 @@ def reseed(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(seed)
+
+
+def generator_states() -> tuple[object, ...]:
+    """Equal before and after a call that draws nothing from the CPU's global generators."""
+    numpy_state = pickle.dumps(np.random.get_state())
+    return random.getstate(), numpy_state, torch.get_rng_state().numpy().tobytes()
 
 
 @contextmanager

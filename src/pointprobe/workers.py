@@ -4,7 +4,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -13,10 +14,26 @@ import torch
 T = TypeVar("T")
 R = TypeVar("R")
 
+_is_worker = ContextVar("is_worker", default=False)
+
 
 def worker_count() -> int:
     """How many workers this thread may use: PyTorch's thread count, which is 1 in a worker."""
     return torch.get_num_threads()
+
+
+def is_worker() -> bool:
+    """Whether this code may be running beside other workers'."""
+    return _is_worker.get()
+
+
+@contextmanager
+def as_worker() -> Iterator[None]:
+    token = _is_worker.set(True)
+    try:
+        yield
+    finally:
+        _is_worker.reset(token)
 
 
 @cache
@@ -47,7 +64,8 @@ def lazy_map(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """As ``parallel_map``, giving each result as soon as those before it have been taken."""
     if len(items) < 2 or worker_count() == 1:
         return map(function, items)
-    context, gradients = copy_context(), torch.is_grad_enabled()
+    with as_worker():
+        context, gradients = copy_context(), torch.is_grad_enabled()
 
     def run(item: T) -> R:
         with torch.set_grad_enabled(gradients):

@@ -110,6 +110,9 @@ Output = Annotated[
 ]
 OutputKey = Annotated[str | None, text("Which item of a tuple or dict holds the scores.", "KEY")]
 BatchSize = Annotated[int | None, text("The only batch size that the model accepts.", "N")]
+Accelerate = Annotated[
+    bool, Option(help="Let attacks search on a faster equivalent of your own model.")
+]
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,7 @@ class ModelOptions:
     output: Output = None
     output_key: OutputKey = None
     batch_size: BatchSize = None
+    accelerate: Accelerate = True
 
     def load(self, source: str, points: int | None = None, device: str = "auto") -> "Classifier":
         return self.source(source).load(points, device)
@@ -146,6 +150,7 @@ class ModelOptions:
             "output": self.output,
             "output_key": int(key) if key and key.isdigit() else key,
             "batch_size": self.batch_size,
+            "accelerate": None if self.accelerate else False,
         }
         given: dict[str, Any] = {
             name: value for name, value in interface.items() if value is not None

@@ -21,13 +21,13 @@ from .distances import (
     neighbour_distances,
     point_l2,
 )
-from .edges import edge_conv
+from .edges import edge_conv, gathered_max
 from .kernels.simd import HAS_BFLOAT16
 from .max_mean import max_mean_pool
 from .normals import estimate_normals
 from .pooling import ball_pairs, grouped_mlp, pooled_mlp, pooled_winners
 from .precision import lengths, matmul, rotations, widened
-from .search import ball_query, farthest_points, gather, knn, nearest_point
+from .search import ball_query, farthest_points, gather, knn, nearest_point, top_k
 from .spectrum import low_frequencies
 
 __all__ = [
@@ -48,6 +48,7 @@ __all__ = [
     "estimate_normals",
     "farthest_points",
     "gather",
+    "gathered_max",
     "grouped_mlp",
     "has_kernels",
     "hausdorff",
@@ -72,6 +73,7 @@ __all__ = [
     "rotations",
     "spans",
     "stacked",
+    "top_k",
     "widened",
     "worker_count",
 ]

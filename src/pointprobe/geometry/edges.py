@@ -6,7 +6,7 @@ from torch import Tensor
 from ..workers import parallel_map
 from .affine import Affine
 from .dense import activate, deactivate, dense
-from .dispatch import Array, Pullback, as_array, differentiable, empty
+from .dispatch import Array, Pullback, as_array, differentiable, empty, filled
 from .kernels import routing
 from .search import gather
 
@@ -49,3 +49,26 @@ def edge_conv(x: Tensor, neighbours: Tensor, layer: Affine, slope: float) -> Ten
         return result, pullback
 
     return differentiable(plain, tuned, terms)
+
+
+def gathered_max(table: Tensor, groups: Tensor) -> Tensor:
+    """The maximum over each group's rows of ``table``: [M, C], [G, k] -> [G, C]."""
+
+    def plain(table: Tensor) -> Tensor:
+        return gather(table[None], groups[None])[0].max(dim=1).values
+
+    def tuned() -> tuple[Array, Pullback]:
+        rows, index = as_array(table), as_array(groups)
+        result = empty(len(index), rows.shape[1])
+        winner = empty(*result.shape, dtype=torch.int32)
+        # The kernel's terms of the centre lie past the end of these rows, and so count as zero.
+        routing.neighbour_max(rows, index, 1.0, result, winner)
+
+        def pullback(gradient: Array) -> list[Array]:
+            to_rows = filled(0, *rows.shape)
+            routing.neighbour_unmax(gradient, winner, to_rows)
+            return [to_rows]
+
+        return result, pullback
+
+    return differentiable(plain, tuned, table)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ..workers import parallel_map, spans
+from ..workers import parallel_map, shares, spans
 from .affine import Product
-from .dispatch import as_array, empty, filled, has_kernels
+from .dispatch import as_array, as_rows, empty, filled, has_kernels
 from .kernels import search as kernels
 from .kernels.simd import LANES
 
@@ -57,6 +58,18 @@ def knn(x: Tensor, k: int, queries: Tensor | None = None) -> Tensor:
     return torch.from_numpy(result)
 
 
+def top_k(scores: Tensor, k: int) -> Tensor:
+    """The places of the ``k`` highest of ``scores`` [..., N], highest first: [..., k]."""
+    if not has_kernels(scores):
+        return scores.topk(k).indices
+    if missing := -scores.shape[-1] % LANES:
+        scores = pad(scores, (0, missing), value=-torch.inf)
+    rows = as_rows(scores)
+    result = empty(len(rows), k, dtype=torch.int64)
+    parallel_map(lambda part: kernels.top_k(rows[part], result[part]), shares(len(rows), 256))
+    return torch.from_numpy(result).view(*scores.shape[:-1], k)
+
+
 def nearest_point(queries: Tensor, points: Tensor) -> Tensor:
     """The nearest of ``points`` [B, M, 3] to each of ``queries`` [B, N, 3]: [B, N]."""
     _check_coordinates(queries, points)
@@ -68,14 +81,17 @@ def nearest_point(queries: Tensor, points: Tensor) -> Tensor:
     return torch.from_numpy(result[:, 0]).long()
 
 
-def farthest_points(points: Tensor, count: int) -> Tensor:
-    """Farthest-point sampling from index 0, without repeats: [B, N, 3] -> [B, min(count, N)]."""
+def farthest_points(points: Tensor, count: int, start: Tensor | None = None) -> Tensor:
+    """Farthest-point sampling without repeats: [B, N, 3] -> [B, min(count, N)].
+
+    It begins at the indices ``start`` [B], by default 0.
+    """
     _check_coordinates(points, points)
     count = min(count, points.shape[1])
     if not has_kernels(points):
         points = points.detach()
         gaps = torch.full_like(points[..., 0], torch.inf)
-        chosen = [torch.zeros_like(gaps[:, :1], dtype=torch.int64)]
+        chosen = [torch.zeros_like(gaps[:, :1]).long() if start is None else start[:, None]]
         for _ in range(count - 1):
             distances = _squared(gather(points, chosen[-1]), points)[:, 0]
             gaps = gaps.minimum(distances).scatter(1, chosen[-1], -1.0)
@@ -83,6 +99,7 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
         return torch.cat(chosen, dim=1)
     axes, clouds = as_array(points.mT), as_array(points)
     result = empty(len(axes), count, dtype=torch.int64)
+    result[:, :1] = 0 if start is None else start[:, None].numpy()
     parallel_map(lambda i: kernels.farthest(axes[i], clouds[i], result[i]), range(len(axes)))
     return torch.from_numpy(result)
 

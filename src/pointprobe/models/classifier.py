@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import geometry
+from ..acceleration import Equivalent
 from ..architectures.capabilities import Capabilities, capabilities_of
 from ..data import Dataset
 from ..data.features import with_normals_turned
@@ -57,6 +58,7 @@ class Classifier(nn.Module):
         doubts: What loading it found to be wrong, as sentences that follow its name.
         notes: What loading it did that the user should know, as such sentences too.
         arguments: What its constructor was given, by dotted name, as ``load_model`` takes them.
+        equivalent: What ``attack_logits`` calls in place of the model. Verdicts never do.
 
     Shapes:
         Clouds [B, N, 3], or a list of [N, 3], give logits [B, K]. A model that takes features
@@ -77,6 +79,7 @@ class Classifier(nn.Module):
     doubts: tuple[str, ...]
     notes: tuple[str, ...]
     arguments: Mapping[str, Any]
+    equivalent: Equivalent | None
 
     def __init__(
         self,
@@ -89,6 +92,7 @@ class Classifier(nn.Module):
         doubts: tuple[str, ...] = (),
         notes: tuple[str, ...] = (),
         arguments: Mapping[str, Any] | None = None,
+        equivalent: Equivalent | None = None,
     ) -> None:
         super().__init__()
         super().__setattr__("model", cast(nn.Module, model))
@@ -102,6 +106,7 @@ class Classifier(nn.Module):
             doubts=doubts,
             notes=notes,
             arguments=dict(arguments or {}),
+            equivalent=equivalent,
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -125,6 +130,8 @@ class Classifier(nn.Module):
     def capabilities(self) -> Capabilities:
         """What holds for the model and its defence together."""
         own = capabilities_of(self.model)
+        if fast := self.equivalent:
+            own = own._replace(thread_safe=fast.thread_safe, batch_points=fast.batch_points)
         if self.defense is None:
             return own
         theirs = capabilities_of(self.defense)
@@ -242,10 +249,11 @@ class Classifier(nn.Module):
                 given = points[rows]
                 features = inherited(clouds, given[..., :3].detach(), given[..., 3:], False)
                 clouds = torch.cat([clouds, features], dim=2)
-            return self._undefended_logits(clouds, origin[rows])
+            return self._undefended_logits(model, clouds, origin[rows])
 
+        model = self.model if draw == _FOR_VERDICT else self.equivalent or self.model
         if self.defense is None:
-            return self._undefended_logits(points, origin)
+            return self._undefended_logits(model, points, origin)
         draws = Draws.by_content(seed, points[..., :3]).branch(draw)
         defended = self.defense.apply_to(points[..., :3], draws, undefended)
         if isinstance(defended, Tensor):
@@ -254,10 +262,10 @@ class Classifier(nn.Module):
             [undefended(x[None], slice(row, row + 1)) for row, x in enumerate(defended)]
         )
 
-    def _undefended_logits(self, points: Tensor, origin: Origin) -> Tensor:
+    def _undefended_logits(self, model: Model, points: Tensor, origin: Origin) -> Tensor:
         placed = origin.placed(self._resized(points, origin))
         try:
-            return logits_of(self.model, self.interface, placed)
+            return logits_of(model, self.interface, placed)
         except RuntimeError as error:
             if not origin.needs_float64 or isinstance(error, torch.OutOfMemoryError):
                 raise

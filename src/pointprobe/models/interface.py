@@ -55,6 +55,11 @@ class Interface(Settings):
         default="sphere", description="How its training clouds were placed and scaled."
     )
     class_names: tuple[str, ...] | None = Field(default=None, description="Its classes, in order.")
+    accelerate: bool = Field(
+        default=True,
+        exclude=True,
+        description="Whether attacks may search on a faster equivalent that agrees with it.",
+    )
 
     def inert(self) -> dict[str, str]:
         return {"features": "with estimated normals"} if self.normals else {}

@@ -49,7 +49,8 @@ def adapt(model: Model, *, probe_points: int = DESIGN_POINTS, **interface: Any) 
         probe_points: How many points those shapes have.
         **interface: What a probe cannot find (``up``, ``normalisation``, ``class_names``,
             ``features``), or what it should not try to (``layout``, ``channels``, ``normals``,
-            ``points``, ``batch_size``, ``output``, ``output_key``).
+            ``points``, ``batch_size``, ``output``, ``output_key``). With ``accelerate=False``,
+            attacks search on the model as written, and not on a faster equivalent.
 
     Example:
         >>> import pointprobe as pp, torch

@@ -3,6 +3,7 @@
 import time
 
 from ..data import Dataset
+from ..models.accelerating import known_gain
 from .manifest import Evaluator
 from .parts import ADVERSARIAL_TRAINING, Parts
 
@@ -30,4 +31,5 @@ class Costs:
         return self._seconds[evaluator]
 
     def gradient(self, evaluator: Evaluator) -> float:
-        return _BOTH_PASSES * self.verdict(evaluator)
+        gain = known_gain(self.parts.classifier(Evaluator(evaluator.model)))
+        return _BOTH_PASSES * self.verdict(evaluator) / gain

@@ -180,7 +180,7 @@ class AttackSource(Source):
         classifier = parts.classifier(
             Evaluator(victim, NONE if defense == ADVERSARIAL_TRAINING else defense)
         )
-        capabilities = classifier.capabilities
+        capabilities = self.method(parts).searched(classifier, self.data).capabilities
         if capabilities.batch_invariant and self.method(parts).is_batch_invariant:
             return None
         if classifier.device.type != "cpu" or parts.worker_device not in (None, "auto", "cpu"):

@@ -18,7 +18,7 @@ from ..pipeline.measures import Measures, named_measures, try_out
 from ..pipeline.parts import ADVERSARIAL_TRAINING, Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import AttackSource
-from .checks import OBLIVIOUS, Findings, check_attacks, check_model
+from .checks import OBLIVIOUS, Findings, check_attacks, check_model, note_equivalent
 from .goals import with_goals
 from .grid import Grid, families, merged_sets
 from .retraining import Retraining
@@ -65,6 +65,8 @@ def attack_experiment(
             name, scorer, distinct, sets[0].seed, findings, is_model_labelled and name == victims[0]
         )
     check_attacks(victims[0], scorer, distinct, findings)
+    for victim in victims:
+        note_equivalent(victim, scorer, data, findings)
     if any(budget and budget.unit for grid in grids for budget in grid.budgets):
         radius = data.metres.median() / METRES[data.unit]
         findings.notes.append(

@@ -146,6 +146,17 @@ def check_attacks(victim: str, scorer: Scorer, data: Dataset, findings: Findings
         )
 
 
+def note_equivalent(victim: str, scorer: Scorer, data: Dataset, findings: Findings) -> None:
+    classifier = scorer.parts.classifier(Evaluator(victim))
+    searched = (attack.searched(classifier, data) for attack in scorer.parts.attacks.values())
+    if equivalent := next((own.equivalent for own in searched if own.equivalent), None):
+        findings.notes.append(
+            f"Attacks search on a faster equivalent of {victim}, which agrees with it on these "
+            f"clouds: {equivalent.describe()}. Every verdict is the model's own. --no-accelerate "
+            "turns this off."
+        )
+
+
 def _identity(model: object) -> object:
     inner = model.model if isinstance(model, Classifier) else model
     return weights_digest(inner) or id(inner)

@@ -15,12 +15,14 @@ from ...data.dataset import checked_labels
 from ...errors import InputError, check_whole
 from ...geometry import Clouds
 from ...models import Classifier
+from ...models.accelerating import accelerated
 from ...models.interface import Model
 from ...models.modes import deterministic, frozen
 from ...models.probing import as_classifier
 from ...randomness import seeded
 from ...settings import Settings, with_section
 from .budgets import Ball, Budget
+from .confirming import confirmed
 from .controls import matched_noise
 from .criteria import Criterion, criterion_for
 from .judge import Proposal, Result, judge, masking_doubt
@@ -136,15 +138,24 @@ class Attack(Settings):
             groups = [[row] for row in range(len(data))]
         found = []
         with frozen(classifier.model), deterministic(classifier.device):
+            searched = self.searched(classifier, data)
             for rows in groups:
                 positions = [first + row for row in rows]
-                task = Task.of(classifier, data.select(rows), criterion[rows], positions, seed)
+                task = Task.of(searched, data.select(rows), criterion[rows], positions, seed)
                 own = [_in_frame(b, task.data) for b in budgets] if is_converted else budgets
-                found.append(self._within_memory(replace(task, advance=advance), own))
-                task.check()
-                if any(len(proposal.points) != len(rows) for proposal in found[-1]):
-                    raise InputError(f"{self.label} must return one cloud for each it is given")
+                found.append(confirmed(self._checked, replace(task, advance=advance), own))
         return [Proposal.joined(parts, groups) for parts in zip(*found, strict=True)]
+
+    def searched(self, classifier: Classifier, data: Dataset) -> Classifier:
+        """The classifier with a faster equivalent, if it has one that attacking ``data`` repays."""
+        return accelerated(classifier, data, self.typical_passes())
+
+    def _checked(self, task: Task, budgets: Sequence[Budget | None]) -> list[Proposal]:
+        proposals = self._within_memory(task, budgets)
+        task.check()
+        if any(len(proposal.points) != len(task) for proposal in proposals):
+            raise InputError(f"{self.label} must return one cloud for each it is given")
+        return proposals
 
     def _within_memory(self, task: Task, budgets: Sequence[Budget | None]) -> list[Proposal]:
         """If the device's memory runs out, start again with half the batch."""

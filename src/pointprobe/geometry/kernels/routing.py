@@ -141,7 +141,7 @@ def neighbour_max(terms: Array, neighbours: Array, slope: float, out: Array, win
     leak, width = splat(slope), out.shape[1]
     for point in range(len(out)):
         for column in range(0, width, LANES):
-            best, index = splat(-np.inf), splat_index(point)
+            best, index = splat(-np.inf), splat_index(neighbours[point, 0])
             for rank in range(neighbours.shape[1]):
                 other = neighbours[point, rank]
                 value = load(terms, other, column)
@@ -156,7 +156,7 @@ def neighbour_max(terms: Array, neighbours: Array, slope: float, out: Array, win
 def neighbour_unmax(gradient: Array, winner: Array, out: Array) -> None:
     """The gradient of ``neighbour_max``'s terms, from that of its sums; ``out`` starts at zero."""
     width = gradient.shape[1]
-    for point in range(len(out)):
+    for point in range(len(gradient)):
         for column in range(0, width, LANES):
             store(out, point, width + column, load(gradient, point, column))
         for channel in range(width):

@@ -177,12 +177,12 @@ def least_gaps(axes: Array, points: Array, out: Array) -> None:
 
 @kernel
 def farthest(axes: Array, points: Array, out: Array) -> None:
-    """Farthest-point sampling from index 0. No index repeats, even among duplicate points."""
+    """Farthest-point sampling from ``out[0]``. No index repeats, even among duplicate points."""
     count = len(points)
     gaps = np.empty((1, _round_up(count, LANES)), np.float32)
     for point in range(gaps.shape[1]):
         gaps[0, point] = np.inf if point < count else -1
-    chosen = 0
+    chosen = out[0]
     for step in range(len(out)):
         out[step], gaps[0, chosen] = chosen, -1
         top = splat(-1)

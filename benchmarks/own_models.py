@@ -1,0 +1,85 @@
+"""A PGD step through pointprobe on other people's models, unedited, beside the bare module.
+
+The folder holds a clone of each repository under its own name. A model without its checkpoint gets
+random weights and batch-norm statistics from the data, which take as long as trained ones.
+"""
+
+import argparse
+import time
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import torch
+from repositories import CASES
+from timing import best_per_cloud, clouds, gradient_step, race, seconds
+
+import pointprobe as pp
+from pointprobe.models.accelerating import accelerated
+from pointprobe.user_code import parse_arguments
+
+NAMES = ["ssg", "dgcnn", "pct", "pointmlp", "curvenet", "point-mae", "learning3d"]
+MODELS = dict(zip(NAMES, CASES, strict=True))
+MODELS["msg"] = MODELS["ssg"]._replace(model="models/pointnet2_cls_msg.py:get_model", weights=None)
+SIX = NAMES[:6]
+STEPS = 20
+
+
+def loaded(folder, case, points):
+    with chdir(folder / case.repository):
+        weights = case.weights if case.weights and Path(case.weights).is_file() else None
+        arguments = parse_arguments(case.arguments)
+        model = pp.load_model(case.model, weights=weights, arguments=arguments, device="cpu")
+    if weights is None:
+        for module in model.modules():
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                module.momentum = 1.0
+        with torch.no_grad():
+            model.train()(points[:4])
+    return model.eval().requires_grad_(False)
+
+
+def measure(name, model, data, compiles):
+    bare, batch = best_per_cloud(partial(gradient_step, model), data.points, [1, 2, 4], repeats=2)
+    start = time.perf_counter()
+    equivalent = accelerated(model, data, STEPS).equivalent
+    preparing = time.perf_counter() - start
+    goal = pp.attacks.Untargeted(model.predict(data.points, data))
+    attack = pp.attacks.PGD(steps=STEPS)
+    search = partial(attack.run, model, data, goal, [pp.Linf(0.002)], 0)
+    passes = search()[0].steps.sum().item()
+    jobs = {"bare": partial(gradient_step, model, data.points[:batch]), "ours": search}
+    ours = race(jobs, repeats=1)["ours"] / passes
+    line = (
+        f"{name:11} bare {1e3 * bare:5.0f} ({batch})   ours {1e3 * ours:5.1f}   {bare / ours:4.1f}×"
+        f"   prepared in {preparing:4.1f} s"
+    )
+    if compiles:
+        compiled = partial(gradient_step, torch.compile(model), data.points[:batch])
+        first = seconds(compiled)
+        step = race({"compiled": compiled}, repeats=3)["compiled"] / batch
+        line += f"   torch.compile {bare / step:4.1f}× after {first:.0f} s"
+    print(line, "\n           ", equivalent.describe() if equivalent else "as written", flush=True)
+    return bare / ours
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--data", default="shapes", help="as for `pointprobe evaluate`")
+    parser.add_argument("--clouds", type=int, default=8)
+    parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
+    parser.add_argument("--compile", action="store_true", help="time torch.compile too")
+    given = parser.parse_args()
+    data, ratios = clouds(given.data, given.clouds), {}
+    print(f"{torch.get_num_threads()} threads; ms a cloud and step (best batch size)")
+    for name in given.models:
+        model = loaded(given.folder, MODELS[name], data.points)
+        ratios[name] = measure(name, model, data, given.compile)
+    if ratios.keys() >= set(SIX):
+        print(f"geometric mean of {', '.join(SIX)}: {geometric_mean(map(ratios.get, SIX)):.1f}×")
+
+
+if __name__ == "__main__":
+    main()
