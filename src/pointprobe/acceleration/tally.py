@@ -1,12 +1,17 @@
 """A measure of a forward pass's work that, unlike a clock, is the same every time."""
 
+from math import prod
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 # A call takes about as long as writing and reading this many items.
 _ITEMS_A_CALL = 2000
+# What a product saves on our kernels, about a fifth of its time, is an item for this many terms.
+_TERMS_AN_ITEM = 500
+_LAYERS = {F.linear, F.conv1d, F.conv2d}
 
 
 class Tally(TorchFunctionMode):
@@ -14,7 +19,7 @@ class Tally(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls = self.items = 0
+        self.calls = self.items = self.terms = 0
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -25,8 +30,10 @@ class Tally(TorchFunctionMode):
             is_view = result._base is not None or function is Tensor.detach
             is_same = arguments and result is arguments[0]
             self.items += 0 if is_view or is_same else result.numel()
+            if function in _LAYERS and len(arguments) > 1:
+                self.terms += result.numel() * prod(arguments[1].shape[1:])
         return result
 
     @property
     def cost(self) -> int:
-        return self.items + _ITEMS_A_CALL * self.calls
+        return self.items + _ITEMS_A_CALL * self.calls + self.terms // _TERMS_AN_ITEM
