@@ -25,7 +25,7 @@ class Deferred(Tensor):
         return tensor
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, *_: Any, **__: Any) -> Any:
+    def __torch_dispatch__(cls, function: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
         raise NotImplementedError(f"compiled code gave a deferred tensor to {function}")
 
 

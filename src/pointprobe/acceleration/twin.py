@@ -8,6 +8,7 @@ import copy
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
+from inspect import isclass
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -75,7 +76,9 @@ class _Copier:
         return item
 
     def _module(self, root: nn.Module) -> nn.Module:
-        shared = {id(tensor): tensor for tensor in (*root.parameters(), *root.buffers())}
+        shared: dict[int, Any] = {
+            id(tensor): tensor for tensor in (*root.parameters(), *root.buffers())
+        }
         for module in root.modules():  # Code is copied below, and results of calls not at all.
             own = vars(module).values()
             shared |= {id(x): x for x in own if isinstance(x, Redirected | torch.Tensor)}
@@ -125,8 +128,7 @@ def _with_real_arguments(function: Any) -> Any:
     def call(apply: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         return apply(*through_mode(arguments), **through_mode(keywords))
 
-    if isinstance(function, type):
-        return type(
-            function.__name__, (function,), {"apply": staticmethod(partial(call, function.apply))}
-        )
-    return partial(call, function)
+    if not isclass(function):
+        return partial(call, function)
+    apply = staticmethod(partial(call, function.apply))
+    return type(function.__name__, (function,), {"apply": apply})

@@ -131,7 +131,9 @@ class Classifier(nn.Module):
         """What holds for the model and its defence together."""
         own = capabilities_of(self.model)
         if fast := self.equivalent:
-            own = own._replace(thread_safe=fast.thread_safe, batch_points=fast.batch_points)
+            own = own._replace(
+                thread_safe=fast.thread_safe, batch_invariant=False, batch_points=fast.batch_points
+            )
         if self.defense is None:
             return own
         theirs = capabilities_of(self.defense)

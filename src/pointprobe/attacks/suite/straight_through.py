@@ -43,7 +43,9 @@ class _StraightThrough(TorchFunctionMode):
 
 def _is_the_models(frame: FrameType | None) -> bool:
     """Whether the call is the user's. Our own kernels detach, and supply their gradients."""
-    while frame and frame.f_code.co_filename.startswith(_TORCH):
+    while frame and (
+        frame.f_code.co_filename.startswith(_TORCH) or frame.f_code.co_name == "__torch_function__"
+    ):
         frame = frame.f_back
     return frame is not None and not frame.f_code.co_filename.startswith(_OURS)
 
