@@ -8,7 +8,6 @@ import copy
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from inspect import isclass
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -128,7 +127,7 @@ def _with_real_arguments(function: Any) -> Any:
     def call(apply: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         return apply(*through_mode(arguments), **through_mode(keywords))
 
-    if not isclass(function):
+    if isinstance(function, MethodType):
         return partial(call, function)
     apply = staticmethod(partial(call, function.apply))
     return type(function.__name__, (function,), {"apply": apply})
