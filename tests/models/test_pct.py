@@ -8,6 +8,7 @@ from textbook import Textbook
 import pointprobe as pp
 from pointprobe.architectures.layers import Layer, edge_mlp, shared
 from pointprobe.models.weights import build
+from pointprobe.training.recipes import RECIPES
 
 
 def test_it_has_the_parameters_of_the_published_checkpoints():
@@ -59,3 +60,17 @@ def test_its_layers_train_as_the_modules_themselves_would():
     for result in (found, expected):
         result.sin().sum().backward()
     torch.testing.assert_close(ours.conv1.weight.grad, theirs.conv1.weight.grad)
+
+
+def test_its_recipe_trains_every_weight_once_and_the_keys_slowly():
+    network = build("pct", 7)
+    shares = [
+        (id(weight), group.get("share", 1))
+        for optimiser in RECIPES["pct"].optimisers(network)
+        for group in optimiser.param_groups
+        for weight in group["params"]
+    ]
+    assert sorted(shares) == sorted(
+        (id(weight), 0.1 if "q_conv" in name or "k_conv" in name else 1)
+        for name, weight in network.named_parameters()
+    )

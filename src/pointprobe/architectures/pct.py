@@ -56,9 +56,13 @@ class Transformer(nn.Module):
         self.bn1, self.bn2 = nn.BatchNorm1d(WIDTH), nn.BatchNorm1d(WIDTH)
         self.sa1, self.sa2, self.sa3, self.sa4 = (OffsetAttention() for _ in range(4))
 
+    @property
+    def attentions(self) -> list[OffsetAttention]:
+        return [self.sa1, self.sa2, self.sa3, self.sa4]
+
     def forward(self, x: Tensor) -> list[Tensor]:
         x = shared(shared(x, Layer(self.conv1, self.bn1)), Layer(self.conv2, self.bn2))
-        return [x := attention(x) for attention in (self.sa1, self.sa2, self.sa3, self.sa4)]
+        return [x := attention(x) for attention in self.attentions]
 
 
 class PCT(Network):

@@ -94,6 +94,28 @@ class NetworkRecipe(SparseRecipe, ClassifierRecipe):
         return model.compute_with_penalty(points)
 
 
+class TransformerRecipe(NetworkRecipe):
+    """For PCT, whose attention has no scale of its own.
+
+    Keys that grow as other layers do make each point attend to itself alone, and learning stalls.
+    So they start small and learn slowly.
+    """
+
+    @torch.no_grad()
+    def prepare(self, model: Any) -> None:
+        for attention in model.pt_last.attentions:
+            attention.k_conv.weight.mul_(0.3)
+            attention.after_norm.weight.fill_(0.2)
+
+    def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
+        muon, *others = super().optimisers(model)
+        keys = [attention.k_conv.weight for attention in model.pt_last.attentions]
+        group = muon.param_groups[0]
+        group["params"] = [w for w in group["params"] if not any(w is key for key in keys)]
+        muon.add_param_group({"params": keys, "share": 0.1})
+        return [muon, *others]
+
+
 class OwnModelRecipe(ClassifierRecipe):
     """Cautious fine-tuning, which assumes nothing about the layers or the heading."""
 

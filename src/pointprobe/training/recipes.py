@@ -8,7 +8,7 @@ from .. import geometry
 from ..architectures.network import DESIGN_POINTS
 from ..data import Dataset
 from .attackers import LearnedAERecipe, LGGANRecipe
-from .classifiers import NetworkRecipe, OwnModelRecipe
+from .classifiers import NetworkRecipe, OwnModelRecipe, TransformerRecipe
 from .gan import FirstStage, PriorRecipe
 from .recipe import (
     Recipe,
@@ -96,11 +96,10 @@ RECIPES = {
     "pointnet2-msg": NetworkRecipe(epochs=17, sparse_until=(0.55, 0.92)),
     "dgcnn": NetworkRecipe(epochs=40, label_smoothing=0.2),
     "ldgcnn": NetworkRecipe(epochs=40, label_smoothing=0.2),
-    "pct": NetworkRecipe(
-        epochs=36,
-        learning_rate=4e-3,
-        batch_size=64,
-        sparse_until=(0.5, 0.88),
+    "pct": TransformerRecipe(
+        epochs=24,
+        batch_size=48,
+        sparse_until=(0.5, 0.91),
         label_smoothing=0.2,
         any_heading=False,
         tilt=0,
