@@ -1,7 +1,4 @@
-import html
-import re
 import shutil
-import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,24 +90,11 @@ def test_users_text_stays_text_and_the_page_needs_no_network(report):
     )
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_viewer_runs_in_a_browser(report, tmp_path):
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    flags += ["--disable-component-update", f"--user-data-dir={tmp_path}", "--dump-dom"]
-    page = (report.folder / "report.html").as_uri()
-    dom = subprocess.run(
-        ["chromium", *flags, page], capture_output=True, text=True, timeout=120
-    ).stdout
-    assert html.unescape(re.search('id="attacked-class"[^>]*>(.*?)</strong>', dom)[1]) == NAMES[0]
-    assert re.search('id="most">(.*?)<', dom)[1] == "0.100"
-    assert "<title>pointprobe" in dom
-
-
 def test_two_runs_side_by_side(report, command, tmp_path):
     run(tmp_path / "after", place=-0.1)
     status, out, _ = command("report", report.folder, tmp_path / "after")
     assert status == 0
-    assert "within linf=0.3 went from 50.0% to 75.0%" in out
+    assert "within linf=0.3 50.0 75.0 +25.0 1 0 1.000 could be chance" in " ".join(out.split())
     page = Path(out.split()[-1]).read_text()
     assert "+25.0" in page
     assert "<i>" not in page

@@ -13,7 +13,8 @@ def list_available(
     name: Annotated[
         str | None,
         Argument(
-            help="An attack, corruption, defence, budget or model to explain.", show_default=False
+            help="An attack, corruption, defence, budget, measure or model to explain.",
+            show_default=False,
         ),
     ] = None,
 ) -> None:
@@ -25,15 +26,16 @@ def list_available(
     from ..data.formats import SUFFIXES
     from ..defenses import DEFENSES
     from ..models.weights import bundled_names
+    from ..pipeline.measures import MEASURES
     from ..studies.generative.plan import PAPER_PLANS
     from ..studies.papers import STUDIES
     from ..studies.study import read_study
 
     models = dict.fromkeys([*ARCHITECTURES, *bundled_names()])
-    documented: list[dict[str, Any]] = [ATTACKS, DEFENSES, BUDGETS]
+    documented: list[dict[str, Any]] = [ATTACKS, DEFENSES, BUDGETS, MEASURES]
     corruptions = explanations()
     if name is not None:
-        look_up("name", name, models | ATTACKS | DEFENSES | BUDGETS | corruptions)
+        look_up("name", name, models | ATTACKS | DEFENSES | BUDGETS | MEASURES | corruptions)
         texts = [inspect.getdoc(kinds[name]) for kinds in documented if name in kinds]
         if name in corruptions:
             texts.append(corruptions[name])
@@ -44,7 +46,9 @@ def list_available(
         "Models": {model: _test_figures(model) for model in models},
         **{
             heading: {key: (kind.__doc__ or "").splitlines()[0] for key, kind in kinds.items()}
-            for heading, kinds in zip(("Attacks", "Defences", "Budgets"), documented, strict=True)
+            for heading, kinds in zip(
+                ("Attacks", "Defences", "Budgets", "Measures"), documented, strict=True
+            )
         },
         "Corruptions": {key: text.splitlines()[0] for key, text in corruptions.items()},
         "Experiments": titles | {key: plan.title for key, plan in PAPER_PLANS.items()},

@@ -1,56 +1,52 @@
-"""Charts of rates. No global matplotlib state is touched, and users' text is never parsed."""
+"""Charts of rates. No global matplotlib state is touched."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.text import Text
 
 from ..corruptions.registry import SEVERITIES
 from ..pipeline.manifest import NONE
 from .analysis import epsilon_of, is_transfer, norm_of, undefended
+from .panels import Chart, Style, set_apart, shortened, styles_of
 from .tables import tested_on
 
-ATTACK, NOISE, INK = "#c8452c", "#8794a3", "#1d232b"
-_COLOURS = ["#c8452c", "#2a6fb0", "#3a9160", "#d9962b", "#8a5bb5", "#2aa5b0", "#a8683c", "#d060a0"]
-
-
-def _panels(rows: int, columns: int, size: tuple[float, float] = (3.0, 2.5)) -> tuple[Figure, Any]:
-    width, height = max(0.6 + size[0] * columns, 6.5), 0.7 + size[1] * rows
-    figure = Figure(figsize=(width, height), layout="constrained")
-    grid = figure.subplots(rows, columns, squeeze=False)
-    for axes in grid.flat:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(labelsize=8)
-    return figure, grid
-
-
-def _colours(names: Iterable[str]) -> dict[str, str]:
-    return {name: _COLOURS[i % len(_COLOURS)] for i, name in enumerate(dict.fromkeys(names))}
-
-
-def _finished(figure: Figure, colours: dict[str, str] | None = None, *marks: Line2D) -> Figure:
-    handles = [Line2D([], [], color=c, label=name[:48]) for name, c in (colours or {}).items()]
-    if handles := [*handles, *marks]:
-        longest = max(len(str(handle.get_label())) for handle in handles)
-        columns = max(int(figure.get_figwidth() * 13 / (longest + 8)), 1)
-        figure.legend(
-            handles=handles, loc="outside upper center", ncols=columns, frameon=False, fontsize=9
-        )
-    for text in figure.findobj(Text):
-        text.set_parse_math(False)
-    return figure
+ATTACK, NOISE, INK, BLUE = "#c8452c", "#8794a3", "#1d232b", "#2a6fb0"
+_DOTTED = {"ls": ":", "lw": 1, "color": NOISE}
+_BARS_A_PANEL = 6
 
 
 def _label(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.set_title(title[:48], fontsize=9.5)
+    axes.set_title("\n".join(shortened(line, 36) for line in title.split("\n")), fontsize=9.5)
     axes.set_xlabel(x, fontsize=9)
     axes.set_ylabel(y, fontsize=9)
-    axes.set_ylim(-3, 103)
+
+
+def _label_rates(axes: Axes, title: str, x: str, y: str) -> None:
+    _label(axes, title, x, y)
+    axes.set_ylim(-4, 104)
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _plot(
+    axes: Axes, x: Any, y: Any, name: str, styles: dict[str, Style], *ends: Any, **changes: Any
+) -> None:
+    """One series, with upright lines between any ``ends`` of its intervals."""
+    style, shift = styles[name] | changes, set_apart(axes, name, styles)
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    axes.update_datalim(np.column_stack([x, y]))
+    axes.plot(x, y, transform=shift, **style)
+    if ends:
+        low, high = ends
+        axes.vlines(x, low, high, style["color"], lw=0.8, alpha=0.6, transform=shift)
+    axes.margins(x=0.08)
+
+
+def _swatch(colour: str) -> Style:
+    return {"color": colour, "lw": 6, "solid_capstyle": "butt"}
 
 
 def _curve(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
@@ -58,180 +54,174 @@ def _curve(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     return 100 * rows.groupby(epsilon_of(rows["budget"]))[list(columns)].mean().astype(float)
 
 
-def success_bars(summary: pd.DataFrame) -> Figure:
+def _from_clean(rows: pd.DataFrame, end: str = "") -> pd.Series:
+    """The accuracy by budget, or an end of its interval, from the clean accuracy at zero."""
+    clean, attacked = _curve(rows, [f"clean_accuracy{end}", f"robust_accuracy{end}"]).T.to_numpy()
+    return pd.Series([clean[0], *attacked], [0, *sorted(epsilon_of(rows["budget"]).unique())])
+
+
+def paired_bars(
+    table: pd.DataFrame, labels: Sequence[str], bars: dict[str, tuple[str, str]], axis: str
+) -> Chart:
+    """Two bars under each row's label of two lines. ``bars`` has each column's name and colour."""
+    count = -(-len(table) // _BARS_A_PANEL)
+    most = -(-len(table) // count)
+    chart = Chart(count, 3, (3.5, 0.45 + 0.68 * most))
+    for start, axes in zip(range(0, len(table), most), chart.panels, strict=True):
+        rows = table.iloc[start : start + most]
+        for (column, (_, colour)), shift in zip(bars.items(), (0.11, 0.31), strict=True):
+            places = np.arange(len(rows)) + shift
+            axes.barh(places, 100 * rows[column].to_numpy(float), 0.18, color=colour)
+            if f"{column}_low" in rows:
+                low, high = (100 * rows[column + end].to_numpy(float) for end in ("_low", "_high"))
+                axes.hlines(places, low, high, INK, lw=0.8)
+        for place, label in enumerate(labels[start : start + most]):
+            text = "\n".join(shortened(line, 46) for line in label.split("\n")[:2])
+            axes.text(1, place - 0.01, text, va="bottom", fontsize=8.5)
+        axes.set(xlim=(0, 100), ylim=(most - 0.5, -0.5), yticks=[])
+        _label(axes, "", axis, "")
+    return chart.finished({name: _swatch(colour) for name, colour in bars.values()})
+
+
+def success_bars(summary: pd.DataFrame) -> Chart:
     """Each row's success and its noise control, with their intervals."""
-    figure, ((axes,),) = _panels(1, 1, (8.4, 0.4 + 0.45 * len(summary)))
-    places = np.arange(len(summary))
-    for name, colour, shift in (("success", ATTACK, -0.19), ("noise_success", NOISE, 0.19)):
-        value, low, high = (
-            100 * summary[name + end].to_numpy(float) for end in ("", "_low", "_high")
-        )
-        style = {"elinewidth": 0.8, "ecolor": "#333"}
-        errors = [value - low, high - value]
-        axes.barh(places + shift, value, 0.36, xerr=errors, color=colour, error_kw=style)
-    rows = summary.to_dict("records")
-    labels = [f"{row['attack'][:50]}, {row['budget']}\non {tested_on(row)[-60:]}" for row in rows]
-    axes.set_yticks(places, labels, fontsize=9)
-    axes.set(xlim=(0, 100), ylim=(len(summary) - 0.5, -0.5), xlabel="Success, % of all clouds")
-    return _finished(figure, {"attack": ATTACK, "noise of the same size": NOISE})
+    labels = []
+    for row in summary.to_dict("records"):
+        source = "" if row["victim"] == row["evaluated_on"] else f"{row['victim']} → "
+        seed = f", seed {row['seed']}" if summary["seed"].nunique() > 1 else ""
+        labels.append(f"{row['attack']}, {row['budget']}{seed}\n{source}{tested_on(row)}")
+    bars = {"success": ("attack", ATTACK), "noise_success": ("noise of the same size", NOISE)}
+    return paired_bars(summary, labels, bars, "Success, % of all clouds")
 
 
-def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame, name: str) -> Figure:
+def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame, name: str) -> Chart:
     """The union of the attacks, called ``name``, by defence; thin lines are single attacks."""
-    norms, victims = norm_of(worst["budget"]).unique(), worst["victim"].unique()
     own = undefended(summary[~is_transfer(summary)])
     own = own[own["budget"] != NONE] if own["attack"].nunique() > 1 else own[:0]
-    defenses = {d: name if d == NONE else f"{name}, behind {d}" for d in worst["defense"].unique()}
-    colours = {name: INK} | _colours([*own["attack"], *list(defenses.values())[1:]])
-    figure, grid = _panels(len(norms), len(victims))
-    for norm, row in zip(norms, grid, strict=True):
-        for victim, axes in zip(victims, row, strict=True):
-
-            def chosen(rows: pd.DataFrame, norm: str = norm, victim: str = victim) -> pd.DataFrame:
-                return rows[
-                    (rows["victim"] == victim)
-                    & (norm_of(rows["budget"]) == norm if len(rows) else False)
-                ]
-
-            for attack, rows in chosen(own).groupby("attack", sort=False):
-                curve = _curve(rows, ["robust_accuracy", "clean_accuracy"])
-                heights = [curve["clean_accuracy"].iloc[0], *curve["robust_accuracy"]]
-                axes.plot([0, *curve.index], heights, ".-", lw=0.9, color=colours[attack])
-            for defense, rows in chosen(worst).groupby("defense", sort=False):
-                value, low, high = (
-                    np.append(
-                        *_curve(rows, [f"clean_accuracy{end}", f"robust_accuracy{end}"]).pipe(
-                            lambda curve: (curve.iloc[0, 0], curve.iloc[:, 1])
-                        )
-                    )
-                    for end in ("", "_low", "_high")
-                )
-                sizes = [0, *sorted(epsilon_of(rows["budget"]).unique())]
-                errors = np.clip([value - low, high - value], 0, None)
-                colour = colours[defenses[defense]]
-                axes.errorbar(
-                    sizes, value, errors, fmt="o-", ms=3.5, lw=1.6, elinewidth=0.8, color=colour
-                )
-            _label(axes, victim, f"Budget ({norm})", "Accuracy, %")
-    return _finished(figure, colours)
+    defenses = {d: name if d == NONE else f"behind {d}" for d in worst["defense"].unique()}
+    styles = {name: {"color": INK, "marker": "o", "ms": 4}}
+    styles |= styles_of([*(d for d in defenses.values() if d != name), *own["attack"]])
+    for label, style in styles.items():
+        style["lw"] = 1.8 if label in defenses.values() else 0.9
+    panels = list(worst.groupby([norm_of(worst["budget"]), "victim"], sort=False))
+    chart = Chart(len(panels), max(worst["victim"].nunique(), 3))
+    for axes, ((norm, victim), unions) in zip(chart.panels, panels, strict=True):
+        for defense, rows in unions.groupby("defense", sort=False):
+            value, *ends = (_from_clean(rows, end) for end in ("", "_low", "_high"))
+            _plot(axes, value.index, value, defenses[defense], styles, *ends)
+        alone = own[(own["victim"] == victim) & own["budget"].isin(unions["budget"])]
+        for attack, rows in alone.groupby("attack", sort=False):
+            value = _from_clean(rows)
+            _plot(axes, value.index, value, attack, styles)
+        _label_rates(axes, victim, f"Budget ({norm})", "Accuracy, %")
+    return chart.finished(styles)
 
 
-def success_by_distortion(summary: pd.DataFrame) -> Figure:
+def success_by_distortion(summary: pd.DataFrame) -> Chart:
     """Success against the mean L2 distance used, each point above its noise control."""
     rows = undefended(summary).dropna(subset="mean_l2")
-    kinds = list(rows.groupby(is_transfer(rows)))
-    figure, (panels,) = _panels(1, len(kinds), (4.4, 3.2))
-    colours = _colours(rows["attack"])
-    for axes, (transfers, group) in zip(panels, kinds, strict=True):
+    panels = list(rows.groupby([is_transfer(rows), "victim"], sort=False))
+    panels.sort(key=lambda panel: panel[0][0])
+    chart = Chart(len(panels), max(rows["victim"].nunique(), 2))
+    styles = {name: s | {"ls": "", "ms": 4.5} for name, s in styles_of(rows["attack"]).items()}
+    for axes, ((transfers, victim), group) in zip(chart.panels, panels, strict=True):
         columns = ["mean_l2", "success", "noise_success"]
-        means = group.groupby(["attack", "victim", "budget"])[columns].mean().astype(float)
+        means = group.groupby(["attack", "budget"])[columns].mean().astype(float)
         for attack, own in means.groupby("attack"):
             x, y, noise = own["mean_l2"], 100 * own["success"], 100 * own["noise_success"]
-            axes.vlines(x, noise, y, color=colours[attack], lw=0.5, alpha=0.35)
-            axes.scatter(x, noise, s=16, facecolors="white", edgecolors=colours[attack], lw=0.7)
-            axes.scatter(x, y, s=20, color=colours[attack], zorder=3)
-        title = "On the other models (mean)" if transfers else "On the victim"
-        _label(axes, title, "Mean L2 distance used", "Success, %")
-        axes.set_xlim(left=0)
-    hollow = Line2D([], [], ls="", marker="o", mfc="white", color=NOISE, label="noise control")
-    return _finished(figure, colours, hollow)
+            _plot(axes, x, noise, attack, styles, mfc="none", mew=0.7, ms=7)
+            _plot(axes, x, y, attack, styles, noise, y)
+        axes.update_datalim([(0, 0)])
+        title = f"{victim} → the others (mean)" if transfers else victim
+        _label_rates(axes, title, "Mean L2 distance used", "Success, %")
+    hollow = {"ls": "", "marker": "o", "mfc": "none", "color": NOISE}
+    return chart.finished(styles | {"noise control": hollow})
 
 
-def success_by_budget(rows: pd.DataFrame, norm: str) -> Figure:
+def success_by_budget(rows: pd.DataFrame, norm: str) -> Chart:
     """A panel for each victim and each model that classified its clouds."""
     victims, models = rows["victim"].unique(), rows["evaluated_on"].unique()
-    figure, grid = _panels(len(victims), len(models), (2.6, 2.0))
-    colours = _colours(rows["attack"])
-    for victim, row in zip(victims, grid, strict=True):
-        for model, axes in zip(models, row, strict=True):
-            own = rows[(rows["victim"] == victim) & (rows["evaluated_on"] == model)]
-            for attack, group in own.groupby("attack", sort=False):
-                curve = _curve(group, ["success", "noise_success"])
-                axes.plot(curve["success"], ".-", color=colours[attack])
-                axes.plot(curve["noise_success"], ":", lw=1, color=colours[attack])
-            title = victim if victim == model else f"{victim} → {model}"
-            _label(axes, title, f"Budget ({norm})", "Success, %")
-    return _finished(figure, colours, Line2D([], [], ls=":", color=NOISE, label="noise control"))
+    chart = Chart(len(victims) * len(models), len(models), (2.7, 2.2))
+    styles = styles_of(rows["attack"])
+    for axes, (victim, model) in zip(chart.panels, product(victims, models), strict=True):
+        own = rows[(rows["victim"] == victim) & (rows["evaluated_on"] == model)]
+        for attack, group in own.groupby("attack", sort=False):
+            curve = _curve(group, ["success", "noise_success"])
+            _plot(axes, curve.index, curve["success"], attack, styles)
+            _plot(axes, curve.index, curve["noise_success"], attack, styles, ls=":", marker="")
+        title = f"made on {victim}\nclassified by {'itself' if victim == model else model}"
+        _label_rates(axes, title, f"Budget ({norm})", "Success, %")
+    return chart.finished(styles | {"noise control": _DOTTED})
 
 
-def matrices(found: dict[tuple[str, str], pd.DataFrame]) -> Figure:
-    columns = min(len(found), 3)
+def matrices(found: dict[tuple[str, str], pd.DataFrame]) -> Chart:
     height, width = np.max([matrix.shape for matrix in found.values()], axis=0)
-    size = (1.5 + 0.5 * width, 1.1 + 0.42 * height)
-    figure, grid = _panels(-(-len(found) // columns), columns, size)
-    for axes in grid.flat[len(found) :]:
-        axes.axis("off")
-    for axes, ((norm, attack), matrix) in zip(grid.flat, found.items(), strict=False):
+    chart = Chart(len(found), 3, (max(1.7 + 0.33 * width, 3.2), 1.45 + 0.36 * height))
+    for axes, ((norm, attack), matrix) in zip(chart.panels, found.items(), strict=True):
         values = 100 * matrix.to_numpy(float)
-        axes.imshow(values, cmap="OrRd", vmin=0, vmax=100)
+        axes.imshow(values, cmap="OrRd", vmin=0, vmax=100, aspect="auto")
         for (row, column), value in np.ndenumerate(values):
             if not np.isnan(value):
                 colour = "white" if value > 60 else INK
                 axes.text(
                     column, row, f"{value:.0f}", ha="center", va="center", color=colour, size=9
                 )
-        axes.set_xticks(range(matrix.shape[1]), [n[:20] for n in matrix], rotation=30, ha="right")
-        axes.set_yticks(range(len(matrix)), [name[:20] for name in matrix.index])
-        axes.set_title(f"{attack[:36]}, {norm}", fontsize=9.5)
+        columns, rows = ([shortened(n, 16) for n in names] for names in (matrix, matrix.index))
+        axes.set_xticks(range(len(columns)), columns, rotation=30, ha="right")
+        axes.set_yticks(range(len(rows)), rows)
+        title = f"{shortened(attack, 24)}\n{norm}: success, %"
+        _label(axes, title, "Classified by (target)", "Made on\n(source)")
         axes.spines[:].set_visible(False)
-    return _finished(figure)
+    return chart.finished()
 
 
-def defence_bars(table: pd.DataFrame) -> Figure:
-    """A panel for each victim and budget: filled bars are oblivious, and dashes adaptive."""
-    groups = list(table.groupby(["victim", "budget"], sort=False))
-    defenses, columns = list(table["defense"].unique()), min(len(groups), 2)
-    size = (max(0.85 * len(defenses), 4.0), 2.8)
-    figure, grid = _panels(-(-len(groups) // columns), columns, size)
-    colours = _colours(table["attack"])
-    width = 0.8 / len(colours)
-    for axes in grid.flat[len(groups) :]:
-        axes.axis("off")
-    for axes, ((victim, budget), rows) in zip(grid.flat, groups, strict=False):
-        for place, (attack, colour) in enumerate(colours.items()):
+def defence_bars(table: pd.DataFrame) -> Chart:
+    """A panel for each victim and budget: bars are oblivious, and diamonds adaptive."""
+    panels = list(table.groupby(["victim", "budget"], sort=False))
+    defenses, styles = list(table["defense"].unique()), styles_of(table["attack"])
+    height = 0.75 + len(defenses) * (0.14 + 0.13 * len(styles))
+    chart, thickness = Chart(len(panels), 3, (3.4, height)), 0.8 / len(styles)
+    adaptive: Style = {"ls": "", "marker": "D", "ms": 4.5, "mec": INK, "mfc": "white"}
+    for axes, ((victim, budget), rows) in zip(chart.panels, panels, strict=True):
+        for place, (attack, style) in enumerate(styles.items()):
             own = rows[rows["attack"] == attack]
-            x = own["defense"].map(defenses.index) + (place + 0.5) * width - 0.4
-            axes.bar(x, 100 * own["oblivious"].astype(float), 0.9 * width, color=colour)
-            axes.hlines(
-                100 * own["adaptive"].astype(float), x - width / 2, x + width / 2, INK, lw=2
-            )
-        axes.set_xticks(range(len(defenses)), [d[:22] for d in defenses], rotation=25, ha="right")
-        _label(axes, f"{victim}, {budget}", "", "Success, %")
-    adaptive = Line2D([], [], lw=2, color=INK, label="adaptive")
-    return _finished(figure, colours, *([adaptive] if table["adaptive"].notna().any() else []))
+            y = own["defense"].map(defenses.index).to_numpy(float) + (place + 0.5) * thickness - 0.4
+            oblivious, knowing = (100 * own[n].to_numpy(float) for n in ("oblivious", "adaptive"))
+            axes.barh(y, oblivious, 0.9 * thickness, color=style["color"])
+            axes.hlines(y, oblivious, knowing, style["color"], lw=0.8)
+            axes.plot(knowing, y, clip_on=False, **adaptive)
+        axes.set_yticks(range(len(defenses)), [shortened(name, 16) for name in defenses])
+        axes.set(xlim=(0, 102), ylim=(len(defenses) - 0.5, -0.5))
+        _label(axes, f"{victim}, {budget}", "Success, %", "Defence")
+    legend = {attack: _swatch(style["color"]) for attack, style in styles.items()}
+    if table["adaptive"].notna().any():
+        legend["the same, adaptive"] = adaptive
+    return chart.finished(legend)
 
 
-def accuracy_by_severity(sets: pd.DataFrame) -> Figure:
+def accuracy_by_severity(sets: pd.DataFrame) -> Chart:
     """A panel for each corruption, and a line for each model with its 95% intervals."""
-    groups, colours = list(sets.groupby("corruption", sort=False)), _colours(sets["model"])
-    columns = min(len(groups), 4)
-    figure, grid = _panels(-(-len(groups) // columns), columns, (2.4, 1.9))
-    for axes in grid.flat[len(groups) :]:
-        axes.axis("off")
-    for axes, (corruption, models) in zip(grid.flat, groups, strict=False):
+    panels, styles = list(sets.groupby("corruption", sort=False)), styles_of(sets["model"])
+    chart = Chart(len(panels), 4, (2.6, 2.0))
+    for axes, (corruption, models) in zip(chart.panels, panels, strict=True):
         for model, rows in models.sort_values("severity").groupby("model"):
-            severities, colour = rows["severity"], colours[model]
-            low, high = 100 * rows["accuracy_low"], 100 * rows["accuracy_high"]
-            axes.vlines(severities, low, high, colour, lw=0.8, alpha=0.5)
-            axes.plot(severities, 100 * rows["accuracy"], ".-", color=colour)
-            axes.axhline(100 * rows["clean_accuracy"].iloc[0], ls=":", lw=1, color=colour)
-        axes.set(xticks=SEVERITIES, xlim=(0.7, 5.3))
-        _label(axes, corruption, "Severity", "Accuracy, %" if axes in grid[:, 0] else "")
-    return _finished(figure, colours, Line2D([], [], ls=":", color=NOISE, label="clean"))
+            value, *ends = (100 * rows[f"accuracy{end}"] for end in ("", "_low", "_high"))
+            _plot(axes, rows["severity"], value, model, styles, *ends)
+            clean = 100 * rows["clean_accuracy"].iloc[0]
+            _plot(axes, [0.6, 5.4], [clean, clean], model, styles, ls=":", lw=0.8, marker="")
+        _label(axes, corruption, "Severity", "Accuracy, %")
+        axes.set(xticks=SEVERITIES, xlim=(0.6, 5.4), ylim=(-4, 104))
+    return chart.finished(styles | {"clean": _DOTTED})
 
 
-def setting_lines(setting: str, rows: pd.DataFrame) -> Figure:
+def setting_lines(setting: str, rows: pd.DataFrame) -> Chart:
     """Success on the victim and on the other models, averaged over each norm's budgets."""
-    norms, kinds = norm_of(rows["budget"]).unique(), sorted(is_transfer(rows).unique())
-    figure, grid = _panels(len(norms), len(kinds), (4.0, 2.7))
-    colours = _colours(rows["victim"])
-    for norm, row in zip(norms, grid, strict=True):
-        for transfers, axes in zip(kinds, row, strict=True):
-            own = rows[(norm_of(rows["budget"]) == norm) & (is_transfer(rows) == transfers)]
-            for victim, group in own.groupby("victim", sort=False):
-                axes.plot(
-                    100 * group.groupby("value")["success"].mean(), ".-", color=colours[victim]
-                )
-            title = f"On the {'other models' if transfers else 'victim'}, {norm}"
-            _label(axes, title, setting, "Success, %")
-    return _finished(figure, colours)
+    panels = list(rows.groupby([norm_of(rows["budget"]), is_transfer(rows)]))
+    chart, styles = Chart(len(panels), 2), styles_of(rows["victim"])
+    for axes, ((norm, transfers), own) in zip(chart.panels, panels, strict=True):
+        for victim, group in own.groupby("victim", sort=False):
+            curve = 100 * group.groupby("value")["success"].mean()
+            _plot(axes, curve.index, curve, victim, styles)
+        title = f"On the {'other models' if transfers else 'victim'}, {norm}"
+        _label_rates(axes, title, setting, "Success, %")
+    return chart.finished(styles)

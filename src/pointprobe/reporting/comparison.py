@@ -1,109 +1,244 @@
 """Two runs side by side, such as before and after hardening."""
 
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
 import pandas as pd
 
 from ..errors import InputError
-from ..pipeline.rates import ROW_KEYS
+from ..pipeline.manifest import NONE
 from ..pipeline.results import Results
-from .tables import accuracy_name, behind, percentage, subject_line
+from .corruption_tables import part_of
+from .pairing import ATTACK, BENCHMARK, BUDGET, CLEAN, CORRUPTION, differences, judged, verdicts
+from .significance import LEVEL
+from .tables import accuracy_name, behind, number, subject_line
+
+_CHANGE = (
+    "Every figure is an accuracy in %, and the change is after minus before, so a positive change "
+    "is an improvement."
+)
+_TEST = (
+    " Gained and lost count the clouds that are now right more often, and less often. p is how "
+    "often chance alone would give so large a change on these clouds (an exact paired test, "
+    "which is McNemar's where each cloud counts once). A "
+    f"change counts as real if p is under {LEVEL} after allowing for the table's number of rows "
+    "(Holm's rule). More clouds can show a smaller change."
+)
+_SENTENCES, _MOST_BARS = 6, 18
 
 
 class Comparison:
-    """Models are matched by name or, where each run attacked only one, with each other."""
+    """Models are matched by name or, where each run is of only one, with each other.
+
+    ``overall``, ``attacks`` and ``corruptions`` hold the figures, as fractions.
+    """
 
     def __init__(self, before: Results, after: Results) -> None:
         self.runs = {"before": before, "after": after}
-        self.is_single = all(len(run.manifest.victims) == 1 for run in self.runs.values())
-        self.name = accuracy_name(before, after)
-        is_worst = self.name == "worst case"
-        self.title = "Worst-case accuracy" if is_worst else "Under these attacks, the accuracy"
-        if before.worst_case.empty or after.worst_case.empty:
-            raise InputError("only runs of attacks with budgets can be compared")
-        self.worst_case = self._joined(
-            "worst_case", ["victim", "budget", "defense"], "robust_accuracy"
-        )
-        if self.worst_case.empty:
-            raise InputError("the two runs share no model and budget")
-        keys = [key for key in ROW_KEYS if key != "seed"]
-        self.attacks = self._joined("summary", keys, "success")
+        self.models = {
+            side: list(run.manifest.models) if run.manifest.scored else run.manifest.victims
+            for side, run in self.runs.items()
+        }
+        self.names = self._names()
+        self.is_paired = before.manifest.data.sha256 == after.manifest.data.sha256
+        # What the tables call the one model of each run.
+        self.pair = " → ".join(self.names.values())
+        found = differences(self._verdicts("before"), self._verdicts("after"), self.is_paired)
+        if found.empty or (found["kind"] == CLEAN).all():
+            raise InputError("the two runs share no model under one budget, attack or corruption")
+        overall = found[found["kind"].isin([CLEAN, BUDGET, BENCHMARK])]
+        if (is_subject := overall["model"].isin([self.pair, *self.models["after"]])).any():
+            overall = overall[is_subject]
+        subject = overall.groupby(["model", "defense"], sort=False).ngroup()
+        self.overall = judged(overall.iloc[subject.argsort(kind="stable")])
+        self.attacks = judged(found[found["kind"] == ATTACK])
+        self.corruptions = judged(found[found["kind"] == CORRUPTION])
 
-    def _joined(self, table: str, keys: list[str], rate: str) -> pd.DataFrame:
-        """Over each run's first seed."""
-        sides = []
-        for side, run in self.runs.items():
-            rows = getattr(run, table).drop_duplicates(keys)
-            if self.is_single:
-                own = {run.manifest.victims[0]: "the model"}
-                rows = rows.replace({key: own for key in ("victim", "evaluated_on") if key in keys})
-            records = rows.to_dict("records")
-            shown = {
-                f"clean {side}": [percentage(row, "clean_accuracy") for row in records],
-                side: [percentage(row, rate, interval=True) for row in records],
-                f"{side} value": rows[rate],
+    def _names(self) -> dict[str, str]:
+        """Runs of models of one name are told apart by their folders."""
+        names = {side: ", ".join(models) for side, models in self.models.items()}
+        if names["before"] != names["after"]:
+            return names
+        places = {
+            side: run.folder.resolve().name if run.folder else "" for side, run in self.runs.items()
+        }
+        is_telling = len(set(places.values()) - {""}) == 2
+        return {side: f"{names[side]} ({places[side] if is_telling else side})" for side in names}
+
+    def _verdicts(self, side: str) -> pd.DataFrame:
+        rows = verdicts(self.runs[side])
+        if any(len(models) > 1 for models in self.models.values()):
+            return rows
+        own = {self.models[side][0]: self.pair}
+        return rows.replace(
+            {"model": own} | ({} if self.runs[side].manifest.scored else {"source": own})
+        )
+
+    def _under(self, row: Any) -> str:
+        if row["kind"] == BUDGET:
+            is_budgeted = row["budget"] != NONE
+            return f"attacks within {row['budget']}" if is_budgeted else "attacks of no budget"
+        if row["kind"] == ATTACK:
+            source = "" if row["source"] == row["model"] else f", made on {row['source']}"
+            adaptive = ", adaptive" if row["attacker"] == "adaptive" else ""
+            budget = "" if row["budget"] == NONE else f", {row['budget']}"
+            return row["under"] + budget + adaptive + source
+        if row["kind"] == BENCHMARK:
+            return part_of(row["under"], row["sets"])
+        return row["under"] or "clean clouds"
+
+    def _readable(self, rows: pd.DataFrame) -> pd.DataFrame:
+        table = pd.DataFrame(
+            {
+                "model": row["model"] + behind(row),
+                "on": self._under(row),
+                "before": number(row["before"], scale=100),
+                "after": number(row["after"], scale=100),
+                "change": f"{100 * row['change']:+.1f}",
             }
-            sides.append(rows[keys].assign(**shown))
-        joined = sides[0].merge(sides[1], on=keys)
-        change = 100 * (joined.pop("after value") - joined.pop("before value"))
-        joined = joined[[*keys, "clean before", "clean after", "before", "after"]]
-        return joined.assign(change=change.map("{:+.1f}".format))
+            | (
+                {"gained": row["gained"], "lost": row["lost"], "p": _p(row), "verdict": _word(row)}
+                if self.is_paired
+                else {}
+            )
+            for row in rows.to_dict("records")
+        )
+        return table.drop(columns="model") if (table["model"] == self.pair).all() else table
+
+    def _sentence(self, row: Any) -> str:
+        subject = f"Accuracy on {self._under(row)}"
+        if row["kind"] == BUDGET and row["budget"] != NONE:
+            is_worst = accuracy_name(*self.runs.values()) == "worst case"
+            name = "Worst-case accuracy" if is_worst else "Accuracy under these attacks"
+            subject = f"{name} within {row['budget']}"
+        if row["model"] != self.pair or behind(row):
+            model = "" if row["model"] == self.pair else f" for {row['model']}"
+            subject += model + behind(row)
+        before, after = (
+            f"{row[side]:.1%}" + f" for {name}" * (row["model"] == self.pair)
+            for side, name in self.names.items()
+        )
+        text = f"{subject} went from {before} to {after}"
+        if not self.is_paired:
+            return f"{text}."
+        if not row["gained"] + row["lost"]:
+            return f"{subject} stayed at {row['after']:.1%}."
+        verdict = f"{_word(row)}, by more than chance" if row["is_real"] else "this could be chance"
+        counts = f"{row['gained']} of {row['clouds']} clouds gained and {row['lost']} lost"
+        return f"{text}: {verdict} ({counts}; p is {_p(row)})."
 
     def headlines(self) -> list[str]:
+        """A sentence a figure or, if there are many, one for them all and the real changes."""
+        rows = self.overall
+        if len(rows) <= _SENTENCES:
+            return [self._sentence(row) for row in rows.to_dict("records")]
+        if not self.is_paired:
+            return []
+        real = rows[rows["is_real"]].sort_values("change", key=abs, ascending=False)
+        better, worse = (real["change"] > 0).sum(), (real["change"] < 0).sum()
         return [
-            f"{self.title} of {row['victim']}{behind(row)} within {row['budget']} went from "
-            f"{row['before'].split()[0]}% to {row['after'].split()[0]}%, and clean accuracy from "
-            f"{row['clean before']}% to {row['clean after']}%."
-            for row in self.worst_case.head(6).to_dict("records")
+            f"Of {len(rows)} figures, {better} got better and {worse} got worse, beyond chance.",
+            *(self._sentence(row) for row in real.head(_SENTENCES - 1).to_dict("records")),
         ]
 
     def doubts(self) -> list[str]:
-        before, after = self.runs.values()
-        doubts = [
-            f"{side.capitalize()}: {d}" for side, run in self.runs.items() for d in run.doubts
-        ]
-        if before.manifest.data.sha256 != after.manifest.data.sha256:
-            doubts.append("The two runs used different clouds.")
-        if set(before.summary["attack"]) != set(after.summary["attack"]):
+        before, after = (run.manifest for run in self.runs.values())
+        doubts = [f"{self.names[side]}: {d}" for side, run in self.runs.items() for d in run.doubts]
+        if before.model_labelled or after.model_labelled:
+            doubts.append("With no labels, accuracy is agreement with a model's clean predictions.")
+        if not self.is_paired:
             doubts.append(
-                "The two runs used different attacks, so their accuracies do not compare."
+                "The two runs used different clouds or labels, so no change can be tested against "
+                "chance. Give both the same data, limit, points and seed."
             )
+        attacks = [{(e.attack, e.through) for e in own.adversarial_sets} for own in (before, after)]
+        if all(attacks) and attacks[0] != attacks[1]:
+            doubts.append(
+                "The two runs used different attacks, so their accuracies within a budget do not "
+                "compare."
+            )
+        elif all(attacks) and before.targeted != after.targeted:
+            doubts.append("Only one run's attacks had targets, so their accuracies do not compare.")
         return doubts
 
-    def __str__(self) -> str:
-        lines = [*self.headlines(), *(f"Doubt: {doubt}" for doubt in self.doubts())]
-        return "\n".join([self.worst_case.to_string(index=False), "", *lines])
+    @property
+    def title(self) -> str:
+        return f"{self.names['after']}, compared with {self.names['before']}"
 
-    def html(self) -> str:
-        from . import charts, page  # matplotlib is slow to import.
+    @property
+    def _sides(self) -> str:
+        return " ".join(
+            f"{side.capitalize()}: {self.names[side]}; {subject_line(run)}."
+            for side, run in self.runs.items()
+        )
+
+    @property
+    def _legend(self) -> str:
+        return _CHANGE + _TEST * self.is_paired
+
+    def __str__(self) -> str:
+        table = self._readable(self.overall if len(self.overall) else self.attacks)
+        lines = [self._legend, *self.headlines(), *(f"Doubt: {doubt}" for doubt in self.doubts())]
+        sides, *rest = (textwrap.fill(line, 100) for line in (self._sides, *lines))
+        return "\n\n".join([sides, table.to_string(index=False), *rest])
+
+    def _sections(self) -> Iterator[Any]:
+        from . import charts  # matplotlib is slow to import.
         from .sections import Section
 
-        def named(table: str) -> pd.DataFrame:
-            parts = []
-            for side, run in self.runs.items():
-                rows = getattr(run, table)
-                models = [key for key in ("victim", "evaluated_on") if key in rows]
-                parts.append(rows.assign(**{key: f"{side}: " + rows[key] for key in models}))
-            return pd.concat(parts, ignore_index=True)
+        if len(self.overall):
+            table = self._readable(self.overall)
+            section = Section("Overall", self._legend, tables={"overall": table})
+            if len(table) <= _MOST_BARS:
+                labels = table["on"] + ("\n" + table["model"] if "model" in table else "")
+                colours = {"before": charts.NOISE, "after": charts.BLUE}
+                bars = {side: (f"{side}: {self.names[side]}", colours[side]) for side in colours}
+                chart = charts.paired_bars(self.overall, list(labels), bars, "Accuracy, %")
+                section.figures["overall"] = chart
+            yield section
+        if len(self.attacks):
+            text = "Each attack alone: the clouds that are right both when clean and when attacked."
+            tables = {"attacks": self._readable(self.attacks)}
+            yield Section("Attacks", f"{text} {_CHANGE}", tables=tables)
+        if len(self.corruptions):
+            text = "Each corruption, over the severities that both runs have."
+            sets = pd.concat(map(self._severities, self.runs))
+            yield Section(
+                "Corruptions",
+                f"{text} {_CHANGE}",
+                {"accuracy_by_severity": charts.accuracy_by_severity(sets)},
+                {"corruptions": self._readable(self.corruptions)},
+            )
 
-        worst = Section(
-            self.title,
-            "In %, with 95% intervals.",
-            {
-                "accuracy": charts.accuracy_by_budget(
-                    named("worst_case"), named("summary"), self.name
-                )
-            },
-            {"worst_case": self.worst_case},
-        )
-        attacks = Section(
-            "Attacks", "Success in %, with 95% intervals.", tables={"attacks": self.attacks}
-        )
-        before, after = self.runs.values()
+    def _severities(self, side: str) -> pd.DataFrame:
+        """Those of the first seed."""
+        sets = self.runs[side].corruptions
+        sets = sets[sets["corruption"].isin(self.corruptions["under"])]
+        sets = sets[sets["model"].isin(self.models[side]) & (sets["seed"] == sets["seed"].iloc[0])]
+        names = [f"{side}: {row['model']}{behind(row)}" for row in sets.to_dict("records")]
+        return sets.assign(model=names)
+
+    def html(self) -> str:
+        from . import page
+
+        sections = list(self._sections())
         return page.render(
-            [worst, attacks] if len(self.attacks) else [worst],
-            {"accuracy": page.drawn(worst.figures["accuracy"], "png")},
-            title="Before and after",
-            subject=f"Before: {subject_line(before)}. After: {subject_line(after)}.",
+            sections,
+            {name: page.drawn(figure, "png") for name, figure in page.figures_of(sections).items()},
+            title=self.title,
+            subject=self._sides,
             headlines=self.headlines(),
             doubts=self.doubts(),
             synthetic=any(run.manifest.data.synthetic for run in self.runs.values()),
         )
+
+
+def _p(row: Any) -> str:
+    return "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}"
+
+
+def _word(row: Any) -> str:
+    if row["is_real"]:
+        return "better" if row["change"] > 0 else "worse"
+    return "could be chance" if row["gained"] + row["lost"] else "the same"

@@ -93,10 +93,12 @@ def headlines(results: Results) -> list[str]:
 
 
 def _scope(row: Any) -> str:
-    if (benchmark := BENCHMARKS.get(row["benchmark"])) is None:
+    return part_of(row["benchmark"], row["sets"])
+
+
+def part_of(name: str, sets: int) -> str:
+    """What this many sets of a benchmark are called."""
+    if (benchmark := BENCHMARKS.get(name)) is None:
         return "the corruptions of no benchmark"
-    if row["is_whole"]:
-        return benchmark.title
-    return (
-        f"{row['sets']} of {benchmark.title}'s {len(benchmark.corruptions) * len(SEVERITIES)} sets"
-    )
+    whole = len(benchmark.corruptions) * len(SEVERITIES)
+    return benchmark.title if sets == whole else f"{sets} of {benchmark.title}'s {whole} sets"

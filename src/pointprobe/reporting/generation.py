@@ -16,16 +16,21 @@ from .sheets import write_csv
 from .tables import behind, number, percentage
 
 _SUCCESS = (
-    "In % [95% interval]. A success fools the victim while the auxiliary classifier, as it was "
-    "after stage 1, gives the intended class. Fooled is the victim's part alone, and the control "
-    "is the same for stage 1's samples. Noise moves those as far as stage 2 did, but at random. "
-    "The witness took no part in training: how often it gives "
-    "the intended class."
+    "In % [95% interval]. Stage 1 of the generator learns to make clouds of a class, and stage 2 "
+    "to fool the victim with them. Fooled: the victim is fooled. Auxiliary: the generator's own "
+    "classifier, as it was after stage 1, gives the intended class. Success: both at once. "
+    "Control: stage 1's clouds fool the victim. Noise: they do so once moved at random, as far as "
+    "the method moved them. Witness: a model that took no part gives the intended class."
 )
 _QUALITY = (
-    "Against as many real test clouds; the row for real training clouds is the ceiling. Lower is "
-    "better, but for coverage (higher) and 1-NNA (50). MMD-CD is times 1,000. "
-    f"EMD matches {EMD_POINTS} points a cloud. The Fréchet distance is on our PointNet's features."
+    "Each set is compared with as many real test clouds. The row for real training clouds is the "
+    "best to expect. "
+    "JSD compares where the points lie. MMD is the distance from a real cloud to the "
+    "nearest made one, by Chamfer (CD, times 1,000) or earth mover's distance (EMD); lower is "
+    "better in all three. COV is the % of real clouds that are some made cloud's nearest; higher "
+    "is better. 1-NNA is how often a cloud's nearest is of its own kind; 50 is best. "
+    f"EMD matches {EMD_POINTS} points a cloud. "
+    "The Fréchet distance is on our PointNet's features; lower is better."
 )
 _DEFENSES = (
     "Success in % behind each defence. A method through a defence was trained behind it; the "
@@ -125,9 +130,11 @@ class GenerationReport(Generation):
             }
             for label in self.summary["label"].unique()
         }
-        text = "The first clouds of each set, unselected. Both stages had the same noise."
+        text = (
+            "The first clouds of each set, whatever their outcome. Both stages had the same noise."
+        )
         figures = {f"samples_{place}": grid(own) for place, own in enumerate(rows.values(), 1)}
-        yield Section("The clouds", text, figures)
+        yield Section("Samples", text, figures)
         yield Section("Quality", _QUALITY, tables={"quality": self.quality_table()})
         summary = self.summary
         is_attack = summary["victim"] != NONE
@@ -152,6 +159,7 @@ class GenerationReport(Generation):
 
     def draw(self, folder: Path) -> None:
         from . import page  # matplotlib is slow to import.
+        from .generation_viewer import generated_data
 
         parts, manifest = list(self._sections()), self.manifest
         classes, victims = ", ".join(self.summary["label"].unique()), ", ".join(manifest.victims)
@@ -164,7 +172,8 @@ class GenerationReport(Generation):
             headlines=list(self.headlines()),
             doubts=self.manifest.doubts,
             synthetic=manifest.data.synthetic,
-            settings=self.settings,
+            viewer=generated_data(self),
+            settings={key: value for key, value in self.settings.items() if key != "sets"},
         )
         with atomic(folder / "report.html") as scratch:
             scratch.write_text(html, encoding="utf-8")

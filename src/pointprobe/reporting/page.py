@@ -10,6 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from ..files import atomic
+from .panels import DPI, PIXELS_AN_INCH
+from .printing import parts_for_paper
 from .sections import Section
 from .sheets import is_numeric, write_csv, write_latex
 
@@ -18,7 +20,7 @@ def drawn(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     # Without a date, the same results give the same bytes.
     figure.savefig(
-        buffer, format=kind, dpi=150, metadata={"CreationDate": None} if kind == "pdf" else None
+        buffer, format=kind, dpi=DPI, metadata={"CreationDate": None} if kind == "pdf" else None
     )
     figure.set_layout_engine("none")  # Laying out takes longer than drawing, so do it once.
     return buffer.getvalue()
@@ -42,6 +44,8 @@ def render(
     return environment.get_template("page.html").render(
         sections=sections,
         scorecard=scorecard,
+        pixels_an_inch=PIXELS_AN_INCH,
+        parts_for_paper=parts_for_paper,
         pictures={name: b64encode(png).decode() for name, png in pngs.items()},
         numeric_columns=lambda table: [is_numeric(table[name]) for name in table],
         **{"title": "", "headlines": [], "viewer": None, "settings": None} | context,

@@ -1,6 +1,7 @@
 """The clouds that the page's 3D viewer shows."""
 
 from base64 import b64encode
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .. import geometry
 from ..architectures.autoencoder import AutoEncoder
 from ..data.drawing import thinned
 from ..errors import InputError
@@ -20,58 +22,117 @@ from .tables import tested_on
 
 # In the whole page, and in one set. With these the page stays under about 8 MB.
 _EXAMPLES, _EXAMPLES_A_SET, _POINTS = 200, 12, 2048
+# The colours span this many powers of ten, up to the clouds' radius, on every page alike.
+_DECADES = 3
+FOOLED, HELD, SPOILT = "fooled", "held", "spoilt"
 
 
-def viewer_data(results: Results) -> dict[str, Any]:
-    """The first cloud of each class in each set: none is chosen for its outcome."""
-    keys = list(results.sets)[:_EXAMPLES]
-    count = min(_EXAMPLES // max(len(keys), 1), _EXAMPLES_A_SET)
-    rebuild = _autoencoder(results)
-    clouds: dict[tuple[str, float], int] = {}
+class Gallery:
+    """Gathers what viewer.js reads. Sets may share a cloud, which is stored once."""
 
-    def stored(cloud: Tensor) -> int:
-        """Its place in the page's list of clouds, each int16 after a scale."""
+    def __init__(self, sets: int, **words: str) -> None:
+        """``words`` are what the lists call each outcome."""
+        self._words = {FOOLED: "fooled", HELD: "held", SPOILT: "wrong when clean"} | words
+        self.most_sets = min(sets, _EXAMPLES)
+        self._each = min(_EXAMPLES // max(self.most_sets, 1), _EXAMPLES_A_SET)
+        self._sets: list[dict[str, Any]] = []
+        self._clouds: dict[tuple[str, float], int] = {}
+
+    def chosen(self, outcomes: Sequence[str], labels: Sequence[str]) -> list[int]:
+        """Failures first. Each outcome gets its turn, and within it each class does."""
+        rows = pd.DataFrame({"kind": [[FOOLED, HELD, SPOILT].index(own) for own in outcomes]})
+        rows["repeat"] = rows.groupby(["kind", list(labels)]).cumcount()
+        rows = rows.sort_values("repeat", kind="stable")
+        # Three failures for every two clouds that held, and every one that was spoilt.
+        rows["turn"] = rows.groupby("kind").cumcount() / (3 - rows["kind"])
+        shown = rows.sort_values(["turn", "kind"], kind="stable").head(self._each)
+        return shown.sort_values("kind", kind="stable").index.tolist()
+
+    def view(
+        self, caption: str, cloud: Tensor, prediction: Any, gaps: Tensor | None = None
+    ) -> dict[str, Any]:
+        """The points as int16 after a scale, and each one's place on the colour scale as a byte."""
         points = thinned(cloud.numpy(force=True), _POINTS)
         scale = max(float(np.abs(points).max()), 1e-6) / 32767
         text = b64encode((points / scale).round().astype("<i2").tobytes()).decode()
-        return clouds.setdefault((text, scale), len(clouds))
+        shades = b""
+        if gaps is not None:
+            places = (1 + gaps.log10() / _DECADES).clamp(0, 1).numpy(force=True)
+            shades = (255 * thinned(places, _POINTS)).round().astype("u1").tobytes()
+        return {
+            "caption": caption,
+            "cloud": self._clouds.setdefault((text, scale), len(self._clouds)),
+            "shades": b64encode(shades).decode(),
+            "prediction": None if pd.isna(prediction) else prediction,
+        }
 
-    sets = []
-    for key in keys:
+    def add(self, title: str, outcomes: Sequence[str], examples: list[dict[str, Any]]) -> None:
+        count = f"{list(outcomes).count(FOOLED)} of {len(outcomes)} {self._words[FOOLED]}"
+        self._sets.append({"title": f"{count}: {title}", "examples": examples})
+
+    def data(self, columns: Sequence[str]) -> dict[str, Any]:
+        """``columns`` head the table of predictions."""
+        return {"sets": self._sets, "clouds": list(self._clouds), "columns": columns, **self._words}
+
+
+def gaps_between(before: Tensor, after: Tensor, is_paired: bool) -> tuple[Tensor | None, Tensor]:
+    """How far each point moved or, with no correspondence, is from the other cloud."""
+    before, after = before.cpu()[None], after.cpu()[None]
+    if is_paired:
+        return None, (after - before).norm(dim=2)[0]
+    lost, new = (
+        (own - geometry.gather(other, geometry.nearest_point(own, other))).norm(dim=2)[0]
+        for own, other in ((before, after), (after, before))
+    )
+    return lost, new
+
+
+def viewer_data(results: Results) -> dict[str, Any]:
+    held = "missed its target" if results.clouds["target"].notna().any() else "held"
+    gallery, rebuild = Gallery(len(results.sets), held=held), _autoencoder(results)
+    for key in list(results.sets)[: gallery.most_sets]:
         attacked, own = results.sets[key], own_rows(results, key)
         assert attacked.clean is not None
         rows = rows_of(results.clouds, results.sets.entries[key])
+        outcomes = [
+            SPOILT if not is_right else FOOLED if is_fooled else HELD
+            for is_right, is_fooled in zip(own["clean_correct"], own["success"], strict=True)
+        ]
         examples = []
-        for place, row in own.drop_duplicates("label").head(count).iterrows():
-            after = attacked.points[place]
-            with torch.no_grad():
-                rebuilt = rebuild and stored(rebuild(after[None].cpu())[0])
-            verdicts = rows.iloc[place :: len(own)].to_dict("records")
+        for place in gallery.chosen(outcomes, own["label"]):
+            row, before, after = own.iloc[place], attacked.clean[place], attacked.points[place]
+            lost, new = gaps_between(before, after, pd.notna(row["l2"]))
+            views = [
+                gallery.view("Clean", before, row["clean_prediction"], lost),
+                gallery.view("Attacked", after, row["prediction"], new),
+            ]
+            if rebuild:
+                with torch.no_grad():
+                    rebuilt = rebuild(after[None].cpu())[0]
+                caption = "Attacked, then rebuilt by the auto-encoder"
+                views.append(gallery.view(caption, rebuilt, row["rebuilt_prediction"]))
             examples.append(
                 {
                     "title": f"{row['label']} ({row['id']})"
                     + (f", aimed at {row['target']}" if pd.notna(row["target"]) else ""),
                     "label": row["label"],
-                    "clean": stored(attacked.clean[place]),
-                    "attacked": stored(after),
-                    "paired": bool(pd.notna(row["l2"])),
-                    "rebuilt": rebuilt,
-                    "rebuiltClass": row["rebuilt_prediction"]
-                    if pd.notna(row["rebuilt_prediction"])
-                    else None,
+                    "outcome": outcomes[place],
+                    "views": views,
                     "verdicts": [
-                        [tested_on(v), v["clean_prediction"], v["prediction"]] for v in verdicts
+                        [tested_on(v), v["clean_prediction"], v["prediction"]]
+                        for v in rows.iloc[place :: len(own)].to_dict("records")
                     ],
                 }
             )
-        sets.append({"title": _title(key, results), "examples": examples})
-    return {"sets": sets, "clouds": list(clouds)}
+        gallery.add(_title(key, results), outcomes, examples)
+    return gallery.data(["Model", "Clean", "Attacked"])
 
 
 def _title(key: SetKey, results: Results) -> str:
     through = "" if key.through == NONE else f" through {key.through}"
+    budget = "" if key.budget == NONE else f", {key.budget}"
     seed = f", seed {key.seed}" if len(results.manifest.seeds) > 1 else ""
-    return f"{key.attack} on {key.victim}{through}, {key.budget}{seed}"
+    return f"{key.attack} on {key.victim}{through}{budget}{seed}"
 
 
 def _autoencoder(results: Results) -> AutoEncoder | None:
@@ -80,9 +141,8 @@ def _autoencoder(results: Results) -> AutoEncoder | None:
     if not results.manifest.autoencoder and results.clouds["rebuilt_prediction"].notna().any():
         return None
     # Only weights: a run folder may come from anyone, and a reference to code would be run.
+    is_weights = source in ("autoencoder", "autoencoder-defense") or source.endswith(".safetensors")
     with suppress(InputError):
-        if source in ("autoencoder", "autoencoder-defense") or source.endswith(".safetensors"):
-            return (
-                load_network(source, AutoEncoder, "an auto-encoder") if ":" not in source else None
-            )
+        if is_weights and ":" not in source:
+            return load_network(source, AutoEncoder, "an auto-encoder")
     return None

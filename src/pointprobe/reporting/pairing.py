@@ -1,0 +1,89 @@
+"""Two runs' verdicts on the same clouds, and how their accuracies differ."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from ..corruptions.registry import benchmark_of
+from ..pipeline.manifest import NONE
+from ..pipeline.rates import ROW_KEYS, survivors, unions
+from ..pipeline.results import Results
+from .significance import beyond_chance, paired_p_value
+
+CLEAN, BUDGET, BENCHMARK, ATTACK, CORRUPTION = (
+    "clean",
+    "budget",
+    "benchmark",
+    "attack",
+    "corruption",
+)
+# What a figure is of. ``under`` is a budget, a benchmark, an attack or a corruption, by ``kind``.
+KEYS = ["kind", "model", "defense", "under", "budget", "source", "attacker"]
+# Of which a figure may hold several for each cloud.
+_VERSIONS = ["seed", "set"]
+
+
+def verdicts(run: Results) -> pd.DataFrame:
+    """A row for each version of each cloud of each figure, and whether the model is ``right``."""
+    columns = [*KEYS, *_VERSIONS, "cloud", "right"]
+    parts = [part.reindex(columns=columns, fill_value="") for part in _verdicts(run)]
+    rows = pd.concat(parts, ignore_index=True).dropna(subset="right").astype({"right": bool})
+    # A cloud with several targets is right if it is right under all of them.
+    return rows.groupby(columns[:-1], sort=False)["right"].all().reset_index()
+
+
+def _verdicts(run: Results) -> Iterator[pd.DataFrame]:
+    attacked, corrupted = run.clouds, run.corrupted
+    if len(attacked):
+        attacked = attacked.assign(model=attacked["evaluated_on"])
+    for rows in (attacked, corrupted):
+        if len(rows):
+            clean = rows.drop_duplicates(["model", "defense", "seed", "cloud"])
+            clean = clean[["model", "defense", "seed", "cloud", "clean_correct"]]
+            yield clean.assign(kind=CLEAN, right=clean["clean_correct"])
+    for keys, rows in unions(run.clouds) if len(run.unions) else ():
+        found = survivors(rows, keys["budget"]).reset_index().assign(**keys)
+        yield found.assign(kind=BUDGET, model=keys["victim"], right=found["survives"])
+    if len(attacked):
+        # A scored set may have no clean clouds.
+        right = attacked["correct"] & attacked["clean_correct"].fillna(True)
+        rows = attacked[[*ROW_KEYS, "model", "cloud"]]
+        yield rows.assign(kind=ATTACK, under=rows["attack"], source=rows["victim"], right=right)
+    if len(corrupted):
+        names = corrupted["corruption"]
+        rows = corrupted.assign(
+            right=corrupted["correct"], set=names + corrupted["severity"].astype(str)
+        )
+        yield rows.assign(kind=BENCHMARK, under=names.map(lambda name: benchmark_of(name) or NONE))
+        yield rows.assign(kind=CORRUPTION, under=names)
+
+
+def differences(before: pd.DataFrame, after: pd.DataFrame, is_paired: bool) -> pd.DataFrame:
+    """A row for each figure of both sides' ``verdicts``, over the versions that both have.
+
+    If the clouds are the same on both sides, it counts those ``gained`` and ``lost``, and tests.
+    """
+    if not set(before["seed"]) & set(after["seed"]):  # Match them in their order.
+        before, after = (rows.assign(seed=rows["seed"].factorize()[0]) for rows in (before, after))
+    versions = [rows[KEYS + _VERSIONS].drop_duplicates() for rows in (before, after)]
+    shared = versions[0].merge(versions[1])
+    earlier, later = (
+        dict(iter(rows.merge(shared).groupby(KEYS, sort=False))) for rows in (before, after)
+    )
+    table = []
+    for keys, then in earlier.items():
+        now = later[keys]
+        row = dict(zip(KEYS, keys, strict=True))
+        row |= {"before": then["right"].mean(), "after": now["right"].mean(), "p": np.nan}
+        if is_paired:
+            gains = now.groupby("cloud")["right"].sum() - then.groupby("cloud")["right"].sum()
+            row |= {"gained": (gains > 0).sum(), "lost": (gains < 0).sum(), "clouds": len(gains)}
+            row["p"] = paired_p_value(gains.to_numpy())
+        table.append(row | {"sets": then["set"].nunique()})
+    return pd.DataFrame(table)
+
+
+def judged(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the ``change`` in accuracy, and whether it ``is_real`` among this many tests."""
+    return rows.assign(change=rows["after"] - rows["before"], is_real=beyond_chance(rows["p"]))
