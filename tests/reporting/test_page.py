@@ -14,6 +14,7 @@ from matplotlib.colors import to_rgb
 
 import pointprobe as pp
 from pointprobe.reporting import Report, charts, page
+from pointprobe.reporting.glossary import Glossary
 from pointprobe.reporting.panels import DPI, PIXELS_AN_INCH, styles_of
 from pointprobe.reporting.printing import parts_for_paper
 from pointprobe.reporting.viewer import FOOLED, HELD, SPOILT, Gallery, gaps_between
@@ -190,6 +191,49 @@ def test_on_a4_every_column_is_within_the_sheet(browser, any_page):
     assert {text for text, _ in on_paper} >= {text for text, _ in on_screen}
     assert max(right for _, right in on_paper) <= A4
     assert browser("document.documentElement.scrollWidth") <= A4
+
+
+def test_on_a4_no_budget_or_number_is_cut_in_two(browser, victims):
+    browser.open(victims, width=A4, media="print")
+    lines = browser(
+        """[...document.querySelectorAll("td")].filter((e) => e.checkVisibility()
+        && /^(linf=|\\d)[^a-z]*$/.test(e.textContent)).map((e) => {
+          const text = new Range(); text.selectNodeContents(e);
+          return new Set([...text.getClientRects()].map((box) => box.top)).size; })"""
+    )
+    assert len(lines) > 100 and set(lines) == {1}
+
+
+def test_each_section_explains_the_terms_that_it_uses(browser, victims):
+    browser.open(victims)
+    found = browser('[...document.querySelectorAll("h2, dt")].map((e) => e.textContent)')
+    attacks = found[found.index("Attacks") : found.index("Transfer")]
+    assert {"victim", "linf", "srs", "oblivious", "Chamfer", "curvature", "EMD"} <= set(attacks)
+    assert not {"seed", "severity", "point-l2"} & set(found)
+
+
+def test_a_name_is_explained_by_its_column_and_in_full_only_once():
+    glossary = Glossary()
+    attack = glossary("", [pd.DataFrame({"attack": ["occlusion,steps=2"], "class": "seed"})])
+    assert list(attack.new) == ["occlusion"] and "Wicker" in attack.new["occlusion"]
+    corruption = [pd.DataFrame({"corruption": ["occlusion"]})]
+    assert glossary("", corruption).new["occlusion"].startswith("One view")
+    again = glossary("", corruption)
+    assert (again.new, list(again.known)) == ({}, ["corruption", "occlusion"])
+
+
+def test_a_series_stands_at_the_tick_of_its_budget_and_at_its_own_distance():
+    rows = pd.DataFrame(
+        {"attack": attack, "budget": f"linf={size}", "mean_l2": 10 * size, "success": size}
+        for attack in "ABCDEF"
+        for size in (0.5, 0.001, 0.002)
+    ).assign(victim="m", evaluated_on="m", defense="none", noise_success=0.0)
+    (axes,) = charts.success_by_budget(rows, "linf").axes
+    ticks = [float(label.get_text()) for label in axes.get_xticklabels()]
+    for line in axes.lines[::2]:
+        assert [100 * ticks[round(x)] for x in line.get_xdata()] == pytest.approx(line.get_ydata())
+    (axes,) = charts.success_by_distortion(rows).axes
+    assert {x for line in axes.lines for x in line.get_xdata()} == set(rows["mean_l2"])
 
 
 def test_a_wide_table_is_cut_into_parts_that_each_name_their_rows():

@@ -8,7 +8,7 @@ import pointprobe as pp
 from pointprobe.reporting.display_names import budget_name, display_name, display_names
 from pointprobe.reporting.paper_table import HIGHEST, LOWEST, NEITHER, PaperTable
 
-HOSTILE = r"=\input{x} 5% & #_ [1]"
+HOSTILE = r"=\input{x} 5% & #_ [1] ^^M~ γ≤Λ₂ é"
 
 
 def table_of(rows, best=HIGHEST, is_rate=True, along_rows=False):
@@ -57,6 +57,19 @@ def test_small_distances_move_their_power_of_ten_to_the_heading():
     assert r"x ($\times 10^{-3}$)" in table.latex()
     assert body(table) == ["s & A & 1.23", " & B & 0.40"]
     assert table.frame["x"].tolist() == [0.00123, 0.0004]
+
+
+def test_a_small_value_keeps_two_figures_beside_a_large_one():
+    table = table_of({("s", "A"): {"x": [4.5]}, ("s", "B"): {"x": [0.044]}}, NEITHER, False)
+    assert body(table) == ["s & A & 4.500", " & B & 0.044"]
+
+
+def test_a_table_too_long_for_a_page_comes_in_parts_too():
+    rows = {(block, str(n)): {"x": [n]} for block in ("small", "large") for n in range(21)}
+    small, large = table_of(rows).parts()
+    assert large.caption.endswith("Budget: large.")
+    assert body(small)[-2:] == ["19 & 19.0", r"20 & \textbf{20.0}"]
+    assert not small.parts()
 
 
 def test_display_names():
@@ -111,6 +124,13 @@ def test_the_tables_hold_what_the_rows_of_the_clouds_give(report):
     assert stored("defenses", shown, "SRS") == by_hand(pgd, "pointnet", "srs", "adaptive", fooled)
     assert stored("accuracy", "FGSM", "SRS") == by_hand(
         "fgsm", "pointnet", "srs", "oblivious", held
+    )
+    corrupted = pd.read_csv(report.folder / "paper" / "corruptions.csv").query(
+        "Model == 'PointNet'"
+    )
+    rows = report.corrupted.query("model == 'pointnet' and defense == 'none'")
+    assert corrupted.set_index("Corruption")["No defence"].to_dict() == pytest.approx(
+        {"Clean": 100 * rows["clean_correct"].mean(), "Jitter": 100 * rows["correct"].mean()}
     )
     assert stored("distortion", "FGSM", "L∞") == pytest.approx([0.04, 0], abs=1e-5)
     assert "Budget: L∞ 0.04." in report.paper_tables()["success"].caption

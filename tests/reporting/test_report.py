@@ -94,7 +94,7 @@ def test_two_runs_side_by_side(report, command, tmp_path):
     run(tmp_path / "after", place=-0.1)
     status, out, _ = command("report", report.folder, tmp_path / "after")
     assert status == 0
-    assert "within linf=0.3 50.0 75.0 +25.0 1 0 1.000 could be chance" in " ".join(out.split())
+    assert "within linf=0.3 50.0 75.0 +25.0 could be chance 1 0 1.000" in " ".join(out.split())
     page = Path(out.split()[-1]).read_text()
     assert "+25.0" in page
     assert "<i>" not in page

@@ -46,6 +46,8 @@ _TAKEN = {
     # The headings of the printed table.
     *(
         "on",
+        "model",
+        "Success",
         "clean",
         "if correct",
         "robust",

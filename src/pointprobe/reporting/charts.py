@@ -1,6 +1,6 @@
 """Charts of rates. No global matplotlib state is touched."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -16,7 +16,8 @@ from .tables import tested_on
 
 ATTACK, NOISE, INK, BLUE = "#c8452c", "#8794a3", "#1d232b", "#2a6fb0"
 _DOTTED = {"ls": ":", "lw": 1, "color": NOISE}
-_BARS_A_PANEL = 6
+_BARS_A_PANEL, _MOST_TICKS = 6, 12
+_ENDS = ("", "_low", "_high")
 
 
 def _label(axes: Axes, title: str, x: str, y: str) -> None:
@@ -28,21 +29,27 @@ def _label(axes: Axes, title: str, x: str, y: str) -> None:
 def _label_rates(axes: Axes, title: str, x: str, y: str) -> None:
     _label(axes, title, x, y)
     axes.set_ylim(-4, 104)
-    axes.locator_params(axis="x", nbins=5)
 
 
-def _plot(
-    axes: Axes, x: Any, y: Any, name: str, styles: dict[str, Style], *ends: Any, **changes: Any
-) -> None:
-    """One series, with upright lines between any ``ends`` of its intervals."""
-    style, shift = styles[name] | changes, set_apart(axes, name, styles)
-    x, y = np.asarray(x, float), np.asarray(y, float)
-    axes.update_datalim(np.column_stack([x, y]))
-    axes.plot(x, y, transform=shift, **style)
-    if ends:
-        low, high = ends
-        axes.vlines(x, low, high, style["color"], lw=0.8, alpha=0.6, transform=shift)
-    axes.margins(x=0.08)
+class _Lines:
+    """A panel with a tick for each value tried, evenly spaced, at which series stand abreast."""
+
+    def __init__(self, axes: Axes, values: Iterable[float], styles: dict[str, Style]) -> None:
+        self.axes, self.values, self.styles = axes, sorted(set(values)), styles
+        every = -(-len(self.values) // _MOST_TICKS)
+        labels = [f"{value:g}" for value in self.values[::every]]
+        is_crowded = len(labels) * max(map(len, labels)) > 22
+        axes.set_xticks(range(0, len(self.values), every), labels, rotation=60 * is_crowded)
+        axes.set_xlim(-0.4, len(self.values) - 0.6)
+
+    def plot(self, name: str, series: pd.Series, *ends: pd.Series, **changes: Any) -> None:
+        """``series`` is indexed by value. Upright lines join any ``ends`` of its intervals."""
+        style = self.styles[name] | changes
+        places = np.searchsorted(self.values, series.index) + set_apart(name, self.styles)
+        self.axes.plot(places, series.to_numpy(float), **style)
+        if ends:
+            low, high = ends
+            self.axes.vlines(places, low, high, style["color"], lw=0.8, alpha=0.6)
 
 
 def _swatch(colour: str) -> Style:
@@ -106,13 +113,12 @@ def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame, name: str) ->
     panels = list(worst.groupby([norm_of(worst["budget"]), "victim"], sort=False))
     chart = Chart(len(panels), max(worst["victim"].nunique(), 3))
     for axes, ((norm, victim), unions) in zip(chart.panels, panels, strict=True):
+        lines = _Lines(axes, [0, *epsilon_of(unions["budget"])], styles)
         for defense, rows in unions.groupby("defense", sort=False):
-            value, *ends = (_from_clean(rows, end) for end in ("", "_low", "_high"))
-            _plot(axes, value.index, value, defenses[defense], styles, *ends)
+            lines.plot(defenses[defense], *(_from_clean(rows, end) for end in _ENDS))
         alone = own[(own["victim"] == victim) & own["budget"].isin(unions["budget"])]
         for attack, rows in alone.groupby("attack", sort=False):
-            value = _from_clean(rows)
-            _plot(axes, value.index, value, attack, styles)
+            lines.plot(attack, _from_clean(rows))
         _label_rates(axes, victim, f"Budget ({norm})", "Accuracy, %")
     return chart.finished(styles)
 
@@ -123,15 +129,21 @@ def success_by_distortion(summary: pd.DataFrame) -> Chart:
     panels = list(rows.groupby([is_transfer(rows), "victim"], sort=False))
     panels.sort(key=lambda panel: panel[0][0])
     chart = Chart(len(panels), max(rows["victim"].nunique(), 2))
-    styles = {name: s | {"ls": "", "ms": 4.5} for name, s in styles_of(rows["attack"]).items()}
+    styles = styles_of(rows["attack"])
+    # Both axes are measurements, so nothing may be moved aside: each marker shows behind the next.
+    for style, size in zip(styles.values(), np.linspace(8, 3.5, len(styles)), strict=True):
+        style |= {"ls": "", "ms": size if len(styles) > 1 else 5}
     for axes, ((transfers, victim), group) in zip(chart.panels, panels, strict=True):
         columns = ["mean_l2", "success", "noise_success"]
-        means = group.groupby(["attack", "budget"])[columns].mean().astype(float)
-        for attack, own in means.groupby("attack"):
+        means = group.groupby(["attack", "budget"], sort=False)[columns].mean().astype(float)
+        for attack, own in means.groupby("attack", sort=False):
             x, y, noise = own["mean_l2"], 100 * own["success"], 100 * own["noise_success"]
-            _plot(axes, x, noise, attack, styles, mfc="none", mew=0.7, ms=7)
-            _plot(axes, x, y, attack, styles, noise, y)
+            style = styles[attack]
+            axes.vlines(x, noise, y, style["color"], lw=0.8, alpha=0.6, zorder=1)
+            axes.plot(x, noise, **style | {"mfc": "none", "mew": 0.7, "ms": style["ms"] + 2})
+            axes.plot(x, y, **style)
         axes.update_datalim([(0, 0)])
+        axes.locator_params(axis="x", nbins=5)
         title = f"{victim} → the others (mean)" if transfers else victim
         _label_rates(axes, title, "Mean L2 distance used", "Success, %")
     hollow = {"ls": "", "marker": "o", "mfc": "none", "color": NOISE}
@@ -145,10 +157,11 @@ def success_by_budget(rows: pd.DataFrame, norm: str) -> Chart:
     styles = styles_of(rows["attack"])
     for axes, (victim, model) in zip(chart.panels, product(victims, models), strict=True):
         own = rows[(rows["victim"] == victim) & (rows["evaluated_on"] == model)]
+        lines = _Lines(axes, epsilon_of(rows["budget"]), styles)
         for attack, group in own.groupby("attack", sort=False):
             curve = _curve(group, ["success", "noise_success"])
-            _plot(axes, curve.index, curve["success"], attack, styles)
-            _plot(axes, curve.index, curve["noise_success"], attack, styles, ls=":", marker="")
+            lines.plot(attack, curve["success"])
+            lines.plot(attack, curve["noise_success"], ls=":", lw=0.8, marker="")
         title = f"made on {victim}\nclassified by {'itself' if victim == model else model}"
         _label_rates(axes, title, f"Budget ({norm})", "Success, %")
     return chart.finished(styles | {"noise control": _DOTTED})
@@ -180,7 +193,7 @@ def defence_bars(table: pd.DataFrame) -> Chart:
     panels = list(table.groupby(["victim", "budget"], sort=False))
     defenses, styles = list(table["defense"].unique()), styles_of(table["attack"])
     height = 0.75 + len(defenses) * (0.14 + 0.13 * len(styles))
-    chart, thickness = Chart(len(panels), 3, (3.4, height)), 0.8 / len(styles)
+    chart, thickness = Chart(len(panels), 3, (3.15, height)), 0.8 / len(styles)
     adaptive: Style = {"ls": "", "marker": "D", "ms": 4.5, "mec": INK, "mfc": "white"}
     for axes, ((victim, budget), rows) in zip(chart.panels, panels, strict=True):
         for place, (attack, style) in enumerate(styles.items()):
@@ -204,13 +217,12 @@ def accuracy_by_severity(sets: pd.DataFrame) -> Chart:
     panels, styles = list(sets.groupby("corruption", sort=False)), styles_of(sets["model"])
     chart = Chart(len(panels), 4, (2.6, 2.0))
     for axes, (corruption, models) in zip(chart.panels, panels, strict=True):
-        for model, rows in models.sort_values("severity").groupby("model"):
-            value, *ends = (100 * rows[f"accuracy{end}"] for end in ("", "_low", "_high"))
-            _plot(axes, rows["severity"], value, model, styles, *ends)
+        lines = _Lines(axes, SEVERITIES, styles)
+        for model, rows in models.set_index("severity").sort_index().groupby("model"):
+            lines.plot(model, *(100 * rows[f"accuracy{end}"] for end in _ENDS))
             clean = 100 * rows["clean_accuracy"].iloc[0]
-            _plot(axes, [0.6, 5.4], [clean, clean], model, styles, ls=":", lw=0.8, marker="")
-        _label(axes, corruption, "Severity", "Accuracy, %")
-        axes.set(xticks=SEVERITIES, xlim=(0.6, 5.4), ylim=(-4, 104))
+            axes.axhline(clean, ls=":", lw=0.8, color=styles[model]["color"])
+        _label_rates(axes, corruption, "Severity", "Accuracy, %")
     return chart.finished(styles | {"clean": _DOTTED})
 
 
@@ -219,9 +231,9 @@ def setting_lines(setting: str, rows: pd.DataFrame) -> Chart:
     panels = list(rows.groupby([norm_of(rows["budget"]), is_transfer(rows)]))
     chart, styles = Chart(len(panels), 2), styles_of(rows["victim"])
     for axes, ((norm, transfers), own) in zip(chart.panels, panels, strict=True):
+        lines = _Lines(axes, rows["value"].dropna(), styles)
         for victim, group in own.groupby("victim", sort=False):
-            curve = 100 * group.groupby("value")["success"].mean()
-            _plot(axes, curve.index, curve, victim, styles)
+            lines.plot(victim, 100 * group.groupby("value")["success"].mean())
         title = f"On the {'other models' if transfers else 'victim'}, {norm}"
         _label_rates(axes, title, setting, "Success, %")
     return chart.finished(styles)

@@ -98,7 +98,7 @@ class Comparison:
                 "change": f"{100 * row['change']:+.1f}",
             }
             | (
-                {"gained": row["gained"], "lost": row["lost"], "p": _p(row), "verdict": _word(row)}
+                {"verdict": _word(row), "gained": row["gained"], "lost": row["lost"], "p": _p(row)}
                 if self.is_paired
                 else {}
             )
@@ -177,10 +177,10 @@ class Comparison:
     def _legend(self) -> str:
         return _CHANGE + _TEST * self.is_paired
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         table = self._readable(self.overall if len(self.overall) else self.attacks)
         lines = [self._legend, *self.headlines(), *(f"Doubt: {doubt}" for doubt in self.doubts())]
-        sides, *rest = (textwrap.fill(line, 100) for line in (self._sides, *lines))
+        sides, *rest = (textwrap.fill(line, 100, break_on_hyphens=False) for line in (self._sides, *lines))
         return "\n\n".join([sides, table.to_string(index=False), *rest])
 
     def _sections(self) -> Iterator[Any]:
@@ -199,7 +199,7 @@ class Comparison:
             yield section
         if len(self.attacks):
             text = "Each attack alone: the clouds that are right both when clean and when attacked."
-            tables = {"attacks": self._readable(self.attacks)}
+            tables = {"attacks": self._readable(self.attacks).rename(columns={"on": "attack"})}
             yield Section("Attacks", f"{text} {_CHANGE}", tables=tables)
         if len(self.corruptions):
             text = "Each corruption, over the severities that both runs have."
@@ -208,7 +208,7 @@ class Comparison:
                 "Corruptions",
                 f"{text} {_CHANGE}",
                 {"accuracy_by_severity": charts.accuracy_by_severity(sets)},
-                {"corruptions": self._readable(self.corruptions)},
+                {"corruptions": self._readable(self.corruptions).rename(columns={"on": "corruption"})},
             )
 
     def _severities(self, side: str) -> pd.DataFrame:
@@ -220,6 +220,7 @@ class Comparison:
         return sets.assign(model=names)
 
     def html(self) -> str:
+        """One self-contained page."""
         from . import page
 
         sections = list(self._sections())

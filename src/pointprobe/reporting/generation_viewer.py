@@ -52,7 +52,11 @@ def generated_data(run: Generation) -> dict[str, Any]:
                 }
             )
         gallery.add(f"{key.method} on {key.victim}, {key.label}", outcomes, examples)
-    return gallery.data(["Model", "Stage 1", "Final"])
+    text = (
+        "✗ marks a cloud that fools the victim and keeps its class, as the generator's own "
+        "classifier sees it; ✓ one that does not fool it; and – one that has lost its class."
+    )
+    return gallery.data(text, ["Model", "Stage 1", "Final"])
 
 
 def _by_evaluator(run: Generation, key: Made) -> dict[Evaluator, pd.DataFrame]:

@@ -10,10 +10,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from ..files import atomic
+from .glossary import Glossary
 from .panels import DPI, PIXELS_AN_INCH
-from .printing import parts_for_paper
+from .printing import MOST_PRINTED_ROWS, has_long_word, parts_for_paper
 from .sections import Section
 from .sheets import is_numeric, write_csv, write_latex
+from .viewer import listed
 
 
 def drawn(figure: Figure, kind: str) -> bytes:
@@ -35,20 +37,29 @@ def render(
     pngs: Mapping[str, bytes],
     *,
     scorecard: str | None = None,
+    viewer: Mapping[str, Any] | None = None,
     **context: Any,
 ) -> str:
     """``scorecard`` is trusted HTML, shown in place of the headlines: escape users' text in it."""
     environment = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
     )
+    glossary = Glossary()
     return environment.get_template("page.html").render(
+        viewer=viewer,
+        viewer_terms=glossary(viewer["text"], [listed(viewer)])
+        if viewer and viewer["sets"]
+        else None,
         sections=sections,
+        terms=[glossary(section.words, section.tables.values()) for section in sections],
         scorecard=scorecard,
         pixels_an_inch=PIXELS_AN_INCH,
         parts_for_paper=parts_for_paper,
+        most_printed_rows=MOST_PRINTED_ROWS,
+        has_long_word=has_long_word,
         pictures={name: b64encode(png).decode() for name, png in pngs.items()},
         numeric_columns=lambda table: [is_numeric(table[name]) for name in table],
-        **{"title": "", "headlines": [], "viewer": None, "settings": None} | context,
+        **{"title": "", "headlines": [], "settings": None} | context,
     )
 
 

@@ -8,7 +8,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
-from matplotlib.transforms import Bbox, ScaledTranslation, Transform
+from matplotlib.transforms import Bbox
 
 DPI = 150
 # The page shows an inch as this many pixels, so that a panel of 3.5 inches fits a phone.
@@ -16,8 +16,10 @@ PIXELS_AN_INCH = 100
 _COLOURS = ["#c8452c", "#2a6fb0", "#3a9160", "#d9962b", "#8a5bb5", "#2aa5b0", "#a8683c", "#d060a0"]
 _MARKERS = "osD^vPX"
 _DASHES = ["-", (0, (5, 2)), (0, (2, 1.5)), (0, (7, 2, 1.5, 2)), (0, (3, 3))]
-# In points: a legend's text and what stands before it, and how far series are set apart.
-_LEGEND_TEXT, _LEGEND_KEY, _APART, _MOST_APART = 9, 31, 3.5, 16
+# In points: a legend's text, and what stands before it.
+_LEGEND_TEXT, _LEGEND_KEY = 9, 31
+# As shares of the gap between two ticks: how far apart series stand, and all of them together.
+_APART, _MOST_APART = 0.1, 0.45
 
 Style = dict[str, Any]
 
@@ -108,9 +110,7 @@ def styles_of(names: Iterable[str]) -> dict[str, Style]:
     }
 
 
-def set_apart(axes: Axes, name: str, names: Iterable[str]) -> Transform:
-    """Moves a series a little sideways, so that equal values do not hide each other."""
+def set_apart(name: str, names: Iterable[str]) -> float:
+    """How far beside its ticks a series stands, so that equal values do not hide each other."""
     names = list(names)
-    step = min(_APART, _MOST_APART / len(names))
-    inches = step * (names.index(name) - (len(names) - 1) / 2) / 72
-    return axes.transData + ScaledTranslation(inches, 0, axes.figure.dpi_scale_trans)
+    return min(_APART, _MOST_APART / len(names)) * (names.index(name) - (len(names) - 1) / 2)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from .sheets import as_latex, tabular
 
 HIGHEST, LOWEST, NEITHER = 1, -1, 0
+_ROWS_A_PAGE = 40
 
 
 @dataclass(eq=False, repr=False)
@@ -33,8 +34,11 @@ class PaperTable:
         found = grouped[["best", "is_rate"]].first()
         found = found.assign(mean=grouped["value"].mean(), deviation=grouped["value"].std())
         found = found.dropna(subset="mean").reset_index()
-        largest = found["mean"].abs().groupby(found["column"]).transform("max")
-        forms = [(0, 1) if r else _form(x) for r, x in zip(found["is_rate"], largest, strict=True)]
+        by_column = {name: _form(means) for name, means in found.groupby("column")["mean"]}
+        forms = [
+            (0, 1) if is_rate else by_column[name]
+            for name, is_rate in zip(found["column"], found["is_rate"], strict=True)
+        ]
         found["power"] = [power for power, _ in forms]
         for name, source in (("shown", "mean"), ("spread", "deviation")):
             found[name] = [
@@ -45,7 +49,9 @@ class PaperTable:
         among = self.keys if self.along_rows else [*self.keys[:-1], "column"]
         rivals = merit.groupby([found[name] for name in among])
         is_best = (merit == rivals.transform("max")) & (merit > rivals.transform("min"))
-        return found.assign(is_best=is_best)
+        lengths = found["spread"].str.len()
+        padding = lengths.groupby(found["column"]).transform("max") - lengths
+        return found.assign(is_best=is_best, padding=padding)
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -93,25 +99,39 @@ class PaperTable:
             for block in self._blocks()
         ]
         alignment = "l" * len(self.keys) + "r" * len(headings)
-        comment = " ".join(self.caption.split())
+        comment = " ".join("".join(c if c.isprintable() else " " for c in self.caption).split())
         return f"% {comment}\n" + tabular(alignment, [[*self.keys, *headings]], *blocks)
+
+    def parts(self) -> list["PaperTable"]:
+        """If it is too long for a page: a table for each value of its first key."""
+        if len(self.keys) < 2 or sum(map(len, self._blocks())) <= _ROWS_A_PAGE:
+            return []
+        key, *others = self.keys
+        return [
+            replace(self, caption=f"{self.caption} {key}: {name}.", cells=cells, keys=others)
+            for name, cells in self.cells.groupby(key, sort=False)
+        ]
 
     def __repr__(self) -> str:
         table = self.frame.to_string(index=False, na_rep="-", float_format="{:.4g}".format)
         return f"{self.caption}\n{table}"
 
 
-def _form(largest: float) -> tuple[int, int]:
-    """The power of ten and the decimals that give a column's largest value three figures."""
-    if not 0 < largest < math.inf:
+def _form(means: pd.Series) -> tuple[int, int]:
+    """A column's power of ten and decimals.
+
+    Its largest value gets three figures, or up to five if its least would have fewer than two.
+    """
+    orders = [int(f"{size:.2e}".partition("e")[2]) for size in means.abs() if 0 < size < math.inf]
+    if not orders:
         return 0, 2
-    order = math.floor(math.log10(largest))
-    power = 0 if -1 <= order <= 3 else order
-    return power, max(2 - order + power, 0)
+    power = 0 if -1 <= max(orders) <= 3 else max(orders)
+    last = max(min(max(orders) - 2, min(orders) - 1), max(orders) - 4)
+    return power, max(power - last, 0)
 
 
 def _text(name: str) -> str:
-    return as_latex(name).replace(r"L$\infty$", r"$L_\infty$").replace("L₂", "$L_2$")
+    return as_latex(name).replace(r"L$\infty$", r"$L_\infty$").replace("L$_2$", "$L_2$")
 
 
 def _cell(cell: dict[str, Any] | None) -> str:
@@ -119,4 +139,6 @@ def _cell(cell: dict[str, Any] | None) -> str:
         return "--"
     mean = cell["shown"].replace("-", "$-$")
     mean = rf"\textbf{{{mean}}}" if cell["is_best"] else mean
-    return mean + (rf"{{\scriptsize$\,\pm\,${cell['spread']}}}" if cell["spread"] else "")
+    # Deviations of one width keep the means above each other.
+    spread = cell["spread"] + r"\phantom{0}" * cell["padding"]
+    return mean + (rf"{{\scriptsize$\,\pm\,${spread}}}" if cell["spread"] else "")

@@ -38,8 +38,10 @@ def paper_tables(results: Results, names: Mapping[str, str]) -> dict[str, PaperT
 def write_paper_tables(results: Results, folder: Path) -> None:
     for name, table in _Author(results, _kept_names(folder)).tables():
         write_csv(table.frame, folder / _FOLDER / f"{name}.csv")
-        with atomic(folder / _FOLDER / f"{name}.tex") as scratch:
-            scratch.write_text(table.latex(), encoding="utf-8")
+        parts = {f"{name}_{place}": part for place, part in enumerate(table.parts(), 1)}
+        for stem, own in ({name: table} | parts).items():
+            with atomic(folder / _FOLDER / f"{stem}.tex") as scratch:
+                scratch.write_text(own.latex(), encoding="utf-8")
 
 
 def keep_names(results: Results, folder: Path, assignments: Sequence[str]) -> None:
@@ -88,12 +90,21 @@ class _Author:
         if len(self.results.summary):
             yield from self._attack_tables()
         if len(sets := self.results.corruptions):
-            keys = ["model", "defense", "corruption", "seed"]
-            rows = sets.groupby(keys, sort=False)["accuracy"].mean().reset_index()
-            blocks, column = _sides(rows)
-            cells = _rates(rows, "accuracy", column)
-            caption = "Accuracy in %, averaged over the severities. Bold: the row's highest."
-            yield "corruptions", self._table(caption, cells, [*blocks, "corruption"], True)
+            yield "corruptions", self._corruptions(sets)
+
+    def _corruptions(self, sets: pd.DataFrame) -> PaperTable:
+        parts = [sets.assign(corruption="Clean", accuracy=sets["clean_accuracy"]), sets]
+        if sets["corruption"].nunique() > 1:
+            parts.append(sets.assign(corruption="Mean"))
+        keys = ["model", "defense", "corruption", "seed"]
+        rows = pd.concat(parts).groupby(keys, sort=False)["accuracy"].mean().reset_index()
+        names = rows["corruption"].str.replace("-", " ").str.capitalize()
+        rows["corruption"] = names.replace(
+            {"Rbf": "RBF", "Inverse rbf": "Inverse RBF", "Lidar": "LiDAR"}
+        )
+        blocks, column = _sides(rows)
+        caption = "Accuracy in %, averaged over the severities. Bold: the row's highest."
+        return self._table(caption, _rates(rows, "accuracy", column), [*blocks, "corruption"], True)
 
     def _attack_tables(self) -> Iterator[tuple[str, PaperTable]]:
         summary, manifest = self.results.summary, self.results.manifest
@@ -117,7 +128,8 @@ class _Author:
         if own["robust_accuracy"].notna().any():
             yield "accuracy", self._accuracy(own)
 
-        once = undefended(own).drop_duplicates([*blocks, "seed"])
+        # A scored set's success is that on each model, which need not be its victim.
+        once = undefended(own).assign(victim=lambda rows: rows["model"])
         distances = _DISTANCES + ["changed_points"] * bool(once["mean_l2"].isna().any())
         measures = measures_of(summary)
         measures = [name for name in measures if name not in [CLEAN + own for own in measures]]
@@ -167,6 +179,9 @@ class _Author:
         notes.append(f"{data.clouds} {'synthetic ' * data.synthetic}clouds of {data.name}.")
         if len(seeds) > 1:
             notes.append(f"Mean ± sample standard deviation over {len(seeds)} seeds.")
+        if self.results.manifest.model_labelled:
+            notes.append(f"The clouds are model-labelled, by {self.results.manifest.victims[0]}.")
+        notes += [f"Doubt: {doubt}" for doubt in self.results.doubts]
         cells = cells[[*keys, "column", "value", "best", "is_rate"]].rename(columns=_HEADINGS)
         return PaperTable(" ".join(notes), cells, [_HEADINGS[key] for key in keys], along_rows)
 

@@ -1,11 +1,19 @@
 """Tables cut to the width of a sheet of A4."""
 
+import re
+
 import pandas as pd
 
 from .sheets import is_numeric
 
 # In characters of the printed size: a line, the most of a cell that wraps, and a cell's padding.
 _LINE, _WRAPPED, _PADDING = 112, 14, 1.5
+MOST_PRINTED_ROWS = 200
+
+
+def has_long_word(cell: object) -> bool:
+    """Only such a cell may be cut within a word, since a number must stay whole."""
+    return max(map(len, re.split("[, ]", str(cell)))) > _WRAPPED
 
 
 def parts_for_paper(table: pd.DataFrame) -> list[pd.DataFrame]:

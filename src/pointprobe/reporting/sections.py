@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from ..pipeline.results import Results
 from . import analysis, charts, corruption_tables, pictures, published
@@ -19,6 +20,12 @@ class Section:
     text: str
     figures: dict[str, Figure] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    @property
+    def words(self) -> str:
+        """Those of its text and its figures."""
+        labels = (text for figure in self.figures.values() for text in figure.findobj(Text))
+        return "\n".join([self.title, self.text, *(label.get_text() for label in labels)])
 
 
 def sections(results: Results) -> Iterator[Section]:
@@ -42,9 +49,9 @@ def _attack_sections(results: Results) -> Iterator[Section]:
     if len(worst):
         yield Section(
             "Accuracy against budget",
-            "In %, with 95% intervals. A cloud counts as right only if it is right when clean, and "
-            "after every attack and noise control within the budget. A stronger attack may lower "
-            "the figure.",
+            "In %, with 95% intervals as upright lines and in brackets. A cloud counts as right "
+            "only if it is right when clean, and after every attack and noise control within the "
+            "budget. Any thin lines are single attacks. A stronger attack may lower the figure.",
             {
                 "accuracy_by_budget": charts.accuracy_by_budget(
                     worst, summary, accuracy_name(results)
@@ -55,7 +62,10 @@ def _attack_sections(results: Results) -> Iterator[Section]:
     if tables := published.readable(results):
         yield Section("Beside the AdvPC paper", published.LEGEND, tables=tables)
 
-    attacks = Section("Attacks", LEGEND, tables={"attacks": readable(summary)})
+    text = (
+        f"An attack succeeds on a cloud if it fools the model that the column “on” names. {LEGEND}"
+    )
+    attacks = Section("Attacks", text, tables={"attacks": readable(summary)})
     if len(summary) <= _MOST_BARS:
         attacks.figures["success"] = charts.success_bars(summary)
     if analysis.undefended(summary)["mean_l2"].notna().any():
@@ -69,8 +79,9 @@ def _attack_sections(results: Results) -> Iterator[Section]:
         headings = {"clean_accuracy": "clean", "noise_success": "noise"}
         yield Section(
             "Defences",
-            "Clean accuracy and attack success behind each defence, in %. The oblivious attacker "
-            "did not know of it; the adaptive one did, and keeps its strongest iterate.",
+            "Behind each defence, in % of all clouds: the clean accuracy, and the success of the "
+            "oblivious attack (bars), of the adaptive one and of the noise control. Success means "
+            "that the model is fooled. Judge a defence by the higher of the two attacks.",
             {"defenses": charts.defence_bars(defences)},
             {
                 "defenses": percentages(
@@ -116,9 +127,10 @@ def _transfer(summary: pd.DataFrame) -> Iterator[Section]:
         return
     section = Section(
         "Transfer",
-        "Success in %, averaged over each norm's budgets: rows were attacked, and columns "
-        "classified the clouds. Transfer is the mean over pairs of different models; averaged over "
-        "the budgets too, it is the AdvPC paper's transferability score.",
+        "An attack transfers if clouds made on one model fool another. Success is the % of all "
+        "clouds that fool a model; the heat maps average it over the budgets. In the table, "
+        "transfer is the mean over pairs of different models, and noise is that of the noise "
+        "control. Averaged over the budgets too, it is the AdvPC paper's transferability score.",
         {"transfer_matrices": charts.matrices(found)},
     )
     if len(table := readable_transfer(summary)):

@@ -1,6 +1,7 @@
 """Tables as files, in which users' text stays text."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,13 @@ from ..files import atomic, reading
 
 _FORMULA = tuple("=+-@\t\r")
 _NUMBER = re.compile(r"-$|[+-]\d+(\.\d+)?$")
+# What pdfLaTeX knows only as mathematics.
+_SYMBOLS = {"∞": "infty", "±": "pm", "×": "times", "≤": "leq", "≥": "geq", "≈": "approx"}
+_SYMBOLS |= {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψω"
+}
+_SYMBOLS |= {letter: _SYMBOLS[letter.lower()].capitalize() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # After \\, these are its options.
@@ -21,12 +29,13 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "\n": " ",
-    "\r": " ",
-    "∞": r"$\infty$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
+    **dict.fromkeys(map(chr, [*range(32), *range(127, 160), 0x2028, 0x2029]), " "),
+    **{character: f"$\\{name}$" for character, name in _SYMBOLS.items()},
+    **{character: f"$_{digit}$" for digit, character in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+    "−": "$-$",
 }
+# Pairs that TeX would join into one sign: a dash, a quotation mark, ¡ or ¿.
+_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=')(?=')|(?<=[`!?])(?=`)")
 
 
 def _is_formula(text: str) -> bool:
@@ -65,7 +74,8 @@ def read_csv(path: Path, types: dict[str, str]) -> pd.DataFrame:
 
 
 def as_latex(text: Any) -> str:
-    return str(text).translate(str.maketrans(_LATEX))
+    """Letters of other scripts are left as they are, for a LaTeX that is set up for them."""
+    return _LIGATURE.sub("{}", str(text).translate(str.maketrans(_LATEX)))
 
 
 def tabular(alignment: str, *blocks: Iterable[Iterable[str]]) -> str:

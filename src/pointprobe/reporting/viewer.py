@@ -1,7 +1,7 @@
 """The clouds that the page's 3D viewer shows."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -70,9 +70,21 @@ class Gallery:
         count = f"{list(outcomes).count(FOOLED)} of {len(outcomes)} {self._words[FOOLED]}"
         self._sets.append({"title": f"{count}: {title}", "examples": examples})
 
-    def data(self, columns: Sequence[str]) -> dict[str, Any]:
-        """``columns`` head the table of predictions."""
-        return {"sets": self._sets, "clouds": list(self._clouds), "columns": columns, **self._words}
+    def data(self, text: str, columns: Sequence[str]) -> dict[str, Any]:
+        """``text`` says what the outcomes mean, and ``columns`` head the table of predictions."""
+        text = f"A few clouds of each attack, with the model's failures first. {text}"
+        found = {"sets": self._sets, "clouds": list(self._clouds)}
+        return found | {"text": text, "columns": columns, **self._words}
+
+
+def listed(data: Mapping[str, Any]) -> pd.DataFrame:
+    """What the viewer's list of attacks and its table of predictions name."""
+    names = [
+        (own["title"].partition(": ")[2], verdict[0])
+        for own in data["sets"]
+        for verdict in own["examples"][0]["verdicts"]
+    ]
+    return pd.DataFrame(names, columns=["attack", "model"])
 
 
 def gaps_between(before: Tensor, after: Tensor, is_paired: bool) -> tuple[Tensor | None, Tensor]:
@@ -125,7 +137,13 @@ def viewer_data(results: Results) -> dict[str, Any]:
                 }
             )
         gallery.add(_title(key, results), outcomes, examples)
-    return gallery.data(["Model", "Clean", "Attacked"])
+    text = (
+        "✗ marks a cloud on which the attack fooled the victim, ✓ one on which it did not, and – "
+        "one that was wrong even when clean. Under each picture is the class that the victim gives."
+    )
+    if rebuild:
+        text += " The attack's own auto-encoder made the third picture."
+    return gallery.data(text, ["Model", "Clean", "Attacked"])
 
 
 def _title(key: SetKey, results: Results) -> str:
@@ -136,10 +154,8 @@ def _title(key: SetKey, results: Results) -> str:
 
 
 def _autoencoder(results: Results) -> AutoEncoder | None:
-    """The one that the run used, if it can still be found; without one, the bundled."""
-    source = results.manifest.autoencoder or "autoencoder"
-    if not results.manifest.autoencoder and results.clouds["rebuilt_prediction"].notna().any():
-        return None
+    """The one that the run's attacks used, if it can still be found."""
+    source = results.manifest.autoencoder or ""
     # Only weights: a run folder may come from anyone, and a reference to code would be run.
     is_weights = source in ("autoencoder", "autoencoder-defense") or source.endswith(".safetensors")
     with suppress(InputError):
