@@ -140,7 +140,8 @@ def success_by_distortion(summary: pd.DataFrame) -> Chart:
             x, y, noise = own["mean_l2"], 100 * own["success"], 100 * own["noise_success"]
             style = styles[attack]
             axes.vlines(x, noise, y, style["color"], lw=0.8, alpha=0.6, zorder=1)
-            axes.plot(x, noise, **style | {"mfc": "none", "mew": 0.7, "ms": style["ms"] + 2})
+            ring: Style = style | {"mfc": "none", "mew": 0.7, "ms": style["ms"] + 2}
+            axes.plot(x, noise, **ring)
             axes.plot(x, y, **style)
         axes.update_datalim([(0, 0)])
         axes.locator_params(axis="x", nbins=5)

@@ -180,7 +180,9 @@ class Comparison:
     def __repr__(self) -> str:
         table = self._readable(self.overall if len(self.overall) else self.attacks)
         lines = [self._legend, *self.headlines(), *(f"Doubt: {doubt}" for doubt in self.doubts())]
-        sides, *rest = (textwrap.fill(line, 100, break_on_hyphens=False) for line in (self._sides, *lines))
+        sides, *rest = (
+            textwrap.fill(line, 100, break_on_hyphens=False) for line in (self._sides, *lines)
+        )
         return "\n\n".join([sides, table.to_string(index=False), *rest])
 
     def _sections(self) -> Iterator[Any]:
@@ -208,7 +210,11 @@ class Comparison:
                 "Corruptions",
                 f"{text} {_CHANGE}",
                 {"accuracy_by_severity": charts.accuracy_by_severity(sets)},
-                {"corruptions": self._readable(self.corruptions).rename(columns={"on": "corruption"})},
+                {
+                    "corruptions": self._readable(self.corruptions).rename(
+                        columns={"on": "corruption"}
+                    )
+                },
             )
 
     def _severities(self, side: str) -> pd.DataFrame:
