@@ -1,7 +1,7 @@
 """A PGD step through pointprobe on other people's models, unedited, beside the bare module.
 
 The folder holds a clone of each repository under its own name. A model without its checkpoint gets
-random weights and batch-norm statistics from the data, which take as long as trained ones.
+the bundled weights, if those fit it; or else random ones, with batch-norm statistics from the data.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import torch
-from repositories import CASES
+from repositories import CASES, Case
 from timing import best_per_cloud, clouds, gradient_step, race, seconds
 
 import pointprobe as pp
@@ -22,25 +22,41 @@ from pointprobe.user_code import parse_arguments
 NAMES = ["ssg", "dgcnn", "pct", "pointmlp", "curvenet", "point-mae", "learning3d"]
 MODELS = dict(zip(NAMES, CASES, strict=True))
 MODELS["msg"] = MODELS["ssg"]._replace(model="models/pointnet2_cls_msg.py:get_model", weights=None)
+MODELS["gdanet"] = Case(
+    "GDANet", "model/GDANet_cls.py:GDANET", weights="pretrained/GDANet_ModelNet40_93.4.t7"
+)
+MODELS["point-transformer"] = Case(
+    "Point-Transformers",
+    "models/Hengshuang/model.py:PointTransformerCls",
+    (
+        *("cfg.num_point=1024", "cfg.num_class=40", "cfg.input_dim=3", "cfg.model.nblocks=4"),
+        *("cfg.model.nneighbor=16", "cfg.model.transformer_dim=512"),
+    ),
+)
 SIX = NAMES[:6]
-STEPS = 20
+BUNDLED = {"ssg": "pointnet2-ssg", "msg": "pointnet2-msg", "dgcnn": "dgcnn"}
+STEPS = pp.attacks.PGD().steps
 
 
-def loaded(folder, case, points):
+def loaded(folder, name, points):
+    case = MODELS[name]
     with chdir(folder / case.repository):
         weights = case.weights if case.weights and Path(case.weights).is_file() else None
         arguments = parse_arguments(case.arguments)
         model = pp.load_model(case.model, weights=weights, arguments=arguments, device="cpu")
-    if weights is None:
+    if weights is None and name in BUNDLED:
+        model.model.load_state_dict(pp.load_model(BUNDLED[name]).state_dict())
+    elif weights is None:
         for module in model.modules():
             if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                 module.momentum = 1.0
         with torch.no_grad():
-            model.train()(points[:4])
+            model.train()(points[:8])
     return model.eval().requires_grad_(False)
 
 
 def measure(name, model, data, compiles):
+    """Our time includes the loop, the judge, and confirming each result on the model itself."""
     bare, batch = best_per_cloud(partial(gradient_step, model), data.points, [1, 2, 4], repeats=2)
     start = time.perf_counter()
     equivalent = accelerated(model, data, STEPS).equivalent
@@ -48,11 +64,11 @@ def measure(name, model, data, compiles):
     goal = pp.attacks.Untargeted(model.predict(data.points, data))
     attack = pp.attacks.PGD(steps=STEPS)
     search = partial(attack.run, model, data, goal, [pp.Linf(0.002)], 0)
+    start = time.perf_counter()
     passes = search()[0].steps.sum().item()
-    jobs = {"bare": partial(gradient_step, model, data.points[:batch]), "ours": search}
-    ours = race(jobs, repeats=1)["ours"] / passes
+    ours = (time.perf_counter() - start) / passes
     line = (
-        f"{name:11} bare {1e3 * bare:5.0f} ({batch})   ours {1e3 * ours:5.1f}   {bare / ours:4.1f}×"
+        f"{name:17} bare {1e3 * bare:5.1f} ({batch})   ours {1e3 * ours:5.1f}   {bare / ours:4.1f}×"
         f"   prepared in {preparing:4.1f} s"
     )
     if compiles:
@@ -68,14 +84,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", default="shapes", help="as for `pointprobe evaluate`")
-    parser.add_argument("--clouds", type=int, default=8)
+    parser.add_argument("--clouds", type=int, default=16)
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
     parser.add_argument("--compile", action="store_true", help="time torch.compile too")
     given = parser.parse_args()
     data, ratios = clouds(given.data, given.clouds), {}
     print(f"{torch.get_num_threads()} threads; ms a cloud and step (best batch size)")
     for name in given.models:
-        model = loaded(given.folder, MODELS[name], data.points)
+        model = loaded(given.folder, name, data.points)
         ratios[name] = measure(name, model, data, given.compile)
     if ratios.keys() >= set(SIX):
         print(f"geometric mean of {', '.join(SIX)}: {geometric_mean(map(ratios.get, SIX)):.1f}×")

@@ -27,7 +27,7 @@ def main():
         jobs = {
             "textbook": step(Textbook(name, network), data),
             "float32": step(network, data),
-            "bfloat16": step(network, data, low_precision=True),
+            "16 bits": step(network, data, low_precision=True),
         }
         times = race(jobs, repeats=2)
         cells = [

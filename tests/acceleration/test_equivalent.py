@@ -142,6 +142,26 @@ def test_a_function_around_a_module_is_served_too(data):
     assert equivalent_of(lambda x: net(x).log_softmax(1), data).searches.kinds == ["kNN"]
 
 
+class Cancelling(Edges):
+    """Adds a large constant to its hidden channels, which the next layer takes away again."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer[1].bias.data += 100
+        self.mixing = nn.Linear(96, 96)
+        self.mixing.bias.data = -100 * self.mixing.weight.data.sum(dim=1)
+
+    def forward(self, x):
+        return self.mixing(super().forward(x))
+
+
+@pytest.mark.skipif(not pp.geometry.HAS_PAIRS, reason="no 16-bit products on this processor")
+def test_products_stay_in_float32_where_16_bits_are_too_few(data):
+    assert equivalent_of(Net(), data).tolerates_rounding
+    equivalent = equivalent_of(Net(Cancelling), data)
+    assert equivalent.rewrites and not equivalent.tolerates_rounding
+
+
 def test_a_model_that_draws_stays_in_one_thread(data):
     assert equivalent_of(Net(), data).thread_safe
     assert not equivalent_of(Net(Noisy), data).thread_safe

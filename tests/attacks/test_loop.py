@@ -138,8 +138,9 @@ def test_budgets_that_never_bind_share_every_pass():
         passes.append(len(points) * points.requires_grad)
         return linear(points)
 
+    model = pp.adapt(counted, accelerate=False)
     budgets = [pp.Linf(0.5), pp.Linf(0.9), pp.L2(3), pp.PointL2(1)]
-    results = Adv3D().sweep(counted, torch.zeros(1, SIZE, 3), [0], budgets=budgets)
+    results = Adv3D().sweep(model, torch.zeros(1, SIZE, 3), [0], budgets=budgets)
     assert sum(passes) == results[0].steps.item() == 2 * 12
 
 
@@ -148,7 +149,7 @@ def test_a_round_that_fails_far_short_is_not_repeated():
     assert far < 60 < 100 < near
 
 
-def test_a_success_found_in_bfloat16_holds_in_float32(pointnet, shapes):
+def test_a_success_found_in_16_bits_holds_in_float32(pointnet, shapes):
     """With steps this small, many first successes lead by less than the rounding."""
     result = Adv3D(learning_rate=1e-3, rounds=1)(
         pointnet, shapes.points, shapes.labels, budget=pp.L2(9)

@@ -29,7 +29,7 @@ def dense_case(size, width):
     return (
         lambda x, *w: g.dense(x, *affines(w), 0.2),
         lambda x, *w: F.leaky_relu(naive_mlp(x, w), 0.2),
-        [torch.randn(3, size, 10), *layer_weights(10, width)],
+        [torch.randn(3, size, 51), *layer_weights(51, width)],
     )
 
 
@@ -49,7 +49,7 @@ def max_mean_case(size, width):
     return (
         lambda x, *w: g.max_mean_pool(x, *affines(w), 0.2),
         naive,
-        [torch.randn(3, size, 12), *layer_weights(12, width)],
+        [torch.randn(3, size, 48), *layer_weights(48, width)],
     )
 
 
@@ -84,7 +84,16 @@ def grouped_case(size, width):
     )
 
 
-CASES = [dense_case, pooled_case, max_mean_case, edge_case, grouped_case]
+def joined_case(size, width):
+    member, centre = torch.randint(size, (3 * size,)), torch.randint(4, (3 * size,))
+    return (
+        lambda members, centres: g.joined_pairs(members, centres, member, centre, 0.2),
+        lambda members, centres: F.leaky_relu(members[member] - centres[centre], 0.2),
+        [torch.randn(size, width), torch.randn(4, width)],
+    )
+
+
+CASES = [dense_case, pooled_case, max_mean_case, edge_case, grouped_case, joined_case]
 
 
 def derivatives(function, inputs, second=False):
@@ -124,8 +133,25 @@ def test_low_precision_stays_close(case):
     with g.low_precision():
         found = derivatives(ours, inputs)
     value, *gradients = errors(found, derivatives(naive, [x.double() for x in inputs]))
-    assert value < 0.01
-    assert max(gradients) < 0.25  # Rounding hands some channels to another row.
+    assert value < 1e-3
+    assert max(gradients) < 0.1  # Rounding hands some channels to another row.
+
+
+@pytest.mark.skipif(not g.HAS_PAIRS, reason="no 16-bit products on this processor")
+@pytest.mark.parametrize("depth", [48, 131, 2048])
+def test_a_rounded_product_is_right_at_every_scale_and_cannot_overflow(depth):
+    weight = torch.randn(50, depth) * 10.0 ** torch.linspace(-6, 6, 50)[:, None]
+    x = torch.randn(13, depth) * 10.0 ** torch.linspace(-24, 24, 13)[:, None]
+    weight[0], weight[1] = 1, F.one_hot(torch.tensor(depth - 1), depth)
+    x = torch.cat([x, weight[:3], -weight[:3], torch.zeros(1, depth)])  # The largest sums.
+    with g.low_precision():
+        found = g.dense(x, g.Affine(weight))
+        assert torch.equal(found[5:6], g.dense(x[5:6], g.Affine(weight)))
+        assert g.dense(x[:1] * torch.nan, g.Affine(weight)).isnan().all()
+    x, weight = x.double(), weight.double()
+    error, scale = (found - x @ weight.T).abs(), x.norm(dim=1)[:, None] * weight.norm(dim=1)
+    assert (error <= depth**0.5 / 32767 * scale).all()
+    assert (error > 3e-6 * scale).any()
 
 
 def test_an_empty_ball_passes_no_gradient():

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from .. import geometry
 from ..architectures.layers import has_hooks
-from ..randomness import generator_states, seeded
 from ..workers import as_worker
 from .deferred import Identities, realised, through_mode
 from .rewriting import Rewriting
@@ -25,8 +24,9 @@ from .twin import twin_of
 _LEAST_ITEMS = 1e6
 # With less work a call, threads would only wait for each other's Python.
 _WORK_FOR_THREADS = 2000
-# Items of tensors that all workers may hold at once, and that one should hold at most.
-_MOST_ITEMS, _ITEMS_A_WORKER, _LARGEST_BATCH = 2.5e8, 6e7, 8
+# Items that all workers may hold in a forward pass, and that one should hold at most. The
+# backward pass adds up to as many again.
+_MOST_ITEMS, _ITEMS_A_WORKER, _LARGEST_BATCH = 2e8, 7e7, 8
 # Rewriting keeps up to three further copies of the weights.
 _MOST_WEIGHTS = 8e7
 _MOST_EXEMPTIONS = 6
@@ -39,6 +39,7 @@ class Equivalent:
     Attributes:
         rewrites: Whether layers and pools are rewritten.
         exempt: The name of a class of modules that runs as written.
+        tolerates_rounding: Whether a search may run its products in 16 bits.
         thread_safe: Whether each core can take its own clouds.
         batch_points: How many points a core should be given at once.
         gain: How many times faster a pass was than the model's own, when they were compared.
@@ -48,6 +49,7 @@ class Equivalent:
     searches: Searches
     rewrites: bool = True
     exempt: str | None = None
+    tolerates_rounding: bool = False
     thread_safe: bool = False
     batch_points: int = 0
     gain: float = 1.0
@@ -61,12 +63,11 @@ class Equivalent:
         if not hasattr(own, "twin"):  # One a thread, since a model may keep things on itself.
             own.twin = self._twin()
         own.mode = Rewriting(self.identities)
-        with geometry.low_precision(False):
-            if not self.rewrites:
-                return own.twin(*arguments)
-            with own.mode:
-                output = own.twin(*arguments)
-            return realised(output)
+        if not self.rewrites:
+            return own.twin(*arguments)
+        with own.mode:
+            output = own.twin(*arguments)
+        return realised(output)
 
     def _twin(self) -> Model:
         def enter(_: nn.Module, arguments: Any) -> Any:
@@ -89,6 +90,7 @@ class Equivalent:
         changes = ["its layers and pools rewritten"] * self.rewrites
         changes += [f"{self.exempt} left as written"] * bool(self.exempt)
         changes += [f"our own {' and '.join(kinds)}"] * bool(kinds)
+        changes += ["products in 16 bits"] * self.tolerates_rounding
         changes += ["each core on its own clouds"] * self.thread_safe
         return f"about {self.gain:.1f} times as fast a pass, with {', '.join(changes)}"
 
@@ -108,16 +110,15 @@ def faster_equivalent(model: Model, logits: Logits, clouds: Tensor) -> Equivalen
         twin, modules = twin_of(model, searches.recording)
         if any(has_hooks(m) or isinstance(m, torch.jit.ScriptModule) for m in modules):
             return None
-        with seeded(0), torch.no_grad(), Tally() as before:
-            logits(twin, trials.clouds[:1])
+        before = trials.tally(twin)
         if before.items < _LEAST_ITEMS:
             return None
         searches.recognise()
-        trials.begin(batch=2 if 2 * before.items < _MOST_ITEMS else 1)
+        trials.begin(batch=2 if 2 * before.peak < _MOST_ITEMS else 1)
     except Exception:  # A model may refuse to be copied, or differentiated, in any way.
         return None
     for candidate in _candidates(model, searches, modules):
-        with suppress(Exception):  # Its code may need real tensors.
+        with suppress(Exception), geometry.low_precision(False):  # Its code may need real tensors.
             if trials.passes(candidate):
                 return _if_faster(candidate, trials, before)
     return None
@@ -144,22 +145,22 @@ def _candidates(model: Model, searches: Searches, modules: list[nn.Module]) -> I
 
 
 def _if_faster(equivalent: Equivalent, trials: Trials, before: Tally) -> Equivalent | None:
-    with seeded(0), torch.no_grad(), as_worker():
-        states = generator_states()
-        with Tally() as after:
-            trials.logits(equivalent, trials.clouds[:1])
-        is_random = states != generator_states()
+    with as_worker():
+        after = trials.tally(equivalent)
     if after.cost > before.cost:
         return None
     workers = geometry.worker_count()
     equivalent.thread_safe = (
         trials.clouds.is_cpu
-        and not is_random
+        and not after.has_drawn
         and after.items > _WORK_FOR_THREADS * after.calls
-        and workers * after.items <= _MOST_ITEMS + before.items
+        and workers * after.peak <= _MOST_ITEMS + before.peak
     )
-    batch = min(_ITEMS_A_WORKER, _MOST_ITEMS / workers) // after.items
+    batch = min(_ITEMS_A_WORKER, _MOST_ITEMS / workers) // after.peak
     batch = min(max(batch, 1), _LARGEST_BATCH if trials.batch > 1 else 1)
     equivalent.batch_points = int(batch) * trials.clouds.shape[1]
-    equivalent.gain = trials.gain(equivalent)
+    if equivalent.rewrites and geometry.HAS_PAIRS and geometry.has_kernels(trials.clouds):
+        equivalent.tolerates_rounding = trials.tolerates_rounding(equivalent)
+    with geometry.low_precision(equivalent.tolerates_rounding):
+        equivalent.gain = trials.gain(equivalent, workers if equivalent.thread_safe else 1)
     return equivalent

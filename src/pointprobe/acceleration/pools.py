@@ -31,7 +31,8 @@ def maximum(value: Value, axis: int) -> Tensor:
 def mean(value: Value, axis: int) -> Tensor:
     if value.form and (both := _with_mean(value, axis)) is not None:
         return both.chunk(2, dim=value.form.channel)[1]
-    return value.tensor().mean(dim=axis, keepdim=True)
+    # The gradient of a mean would be laid out anew, and that of a sum is not.
+    return value.tensor().sum(dim=axis, keepdim=True) / value.shape[axis]
 
 
 def _with_mean(value: Value, axis: int) -> Tensor | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..geometry import activate
+from ..geometry import activate, joined_pairs
 from .maps import Map
 
 Shape = tuple[int, ...]
@@ -174,10 +174,22 @@ class Sum(NamedTuple):
         if len(others) == 1 and not gathers:
             result = others[0].map(self.rows_of(others[0]), self.slope)
         else:
+            gathers.sort(key=lambda gather: gather[0].numel())
+            largest = gathers.pop() if gathers and not self.dense_terms else None
             parts = [term.map(self.rows_of(term)) for term in others]
             parts += [table.index_select(0, i.flatten()).view(*i.shape, -1) for i, table in gathers]
-            result = activate(reduce(torch.add, sorted(parts, key=Tensor.numel)), self.slope)
+            parts = parts or [self.terms[0].map.bias.new_zeros(self.width)]
+            rest = reduce(torch.add, sorted(parts, key=Tensor.numel))
+            result = _joined(*largest, rest, self.slope) if largest else activate(rest, self.slope)
         return result.movedim(-1, self.channel).expand(self.shape)
+
+
+def _joined(index: Tensor, table: Tensor, rest: Tensor, slope: float) -> Tensor:
+    """``activate(table[index] + rest)``, with channels last."""
+    rows = rest.reshape(-1, rest.shape[-1])
+    own = torch.arange(len(rows), device=index.device).view(rest.shape[:-1])
+    index, own = torch.broadcast_tensors(index, own)
+    return joined_pairs(table, -rows, index.flatten(), own.flatten(), slope).view(*index.shape, -1)
 
 
 def resized(shape: Sequence[int], axis: int, size: int) -> Shape:
@@ -186,10 +198,13 @@ def resized(shape: Sequence[int], axis: int, size: int) -> Shape:
 
 def compact(tensor: Tensor, channel: int) -> Tensor:
     """With size 1 along each axis, but the channels', along which it only repeats."""
-    for axis, (size, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
-        if stride == 0 and size > 1 and axis != channel:
-            tensor = tensor.narrow(axis, 0, 1)
-    return tensor
+    steps = tensor.stride()
+    shape = [n if steps[axis] or axis == channel else 1 for axis, n in enumerate(tensor.shape)]
+    if shape == list(tensor.shape):
+        return tensor
+    # A slice of the tensor itself would get a gradient of the full size.
+    source = tensor if tensor._base is None or tensor.grad_fn is None else tensor._base
+    return source.as_strided(shape, steps, tensor.storage_offset())
 
 
 def _place(tensor: Tensor) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 from math import prod
 from typing import Any
+from weakref import finalize
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,11 +16,15 @@ _LAYERS = {F.linear, F.conv1d, F.conv2d}
 
 
 class Tally(TorchFunctionMode):
-    """Counts the torch calls within the block, and the items of the new tensors that they make."""
+    """Counts the torch calls within the block, and the items of the new tensors that they make.
+
+    ``peak`` is the most items that those tensors held at once.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls = self.items = self.terms = 0
+        self.calls = self.items = self.terms = self.peak = self._held = 0
+        self.has_drawn = False
 
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), keywords: Any = None
@@ -29,10 +34,17 @@ class Tally(TorchFunctionMode):
             self.calls += 1
             is_view = result._base is not None or function is Tensor.detach
             is_same = arguments and result is arguments[0]
-            self.items += 0 if is_view or is_same else result.numel()
+            if not (is_view or is_same):
+                self.items += result.numel()
+                self._hold(result.numel())
+                finalize(result.untyped_storage(), self._hold, -result.numel())
             if function in _LAYERS and len(arguments) > 1:
                 self.terms += result.numel() * prod(arguments[1].shape[1:])
         return result
+
+    def _hold(self, items: int) -> None:
+        self._held += items
+        self.peak = max(self.peak, self._held)
 
     @property
     def cost(self) -> int:

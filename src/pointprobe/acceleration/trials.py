@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..randomness import Draws, seeded
+from ..geometry import low_precision
+from ..randomness import Draws, generator_states, seeded
+from ..workers import parallel_map
+from .tally import Tally
 
 Model = Callable[..., Any]
 # Calls a model, in whatever way it takes its clouds [B, N, C], for its logits [B, K].
@@ -16,6 +20,8 @@ Logits = Callable[[Model, Tensor], Tensor]
 # Shares of the logits' range and of the gradient's length. Rounding tips near-ties in pools, which
 # moves a gradient by a few percent; a wrong rewrite moves far more.
 _LOGIT_TOLERANCE, _GRADIENT_TOLERANCE = 0.002, 0.05
+# Products in 16 bits tip more near-ties, and need only leave a search its direction.
+_ALLOWANCE_FOR_ROUNDING = 10
 # Points on a grid have exact ties, which each search breaks in its own way. This share of a
 # cloud's size breaks them for all alike.
 _JITTER = 1e-4
@@ -25,6 +31,15 @@ class Pass(NamedTuple):
     logits: Tensor
     gradient: Tensor
     seconds: float
+
+
+def _errors(ours: Pass, theirs: Pass) -> Tensor:
+    """Of the logits and of the gradient [2, B], as multiples of their tolerances."""
+    spread = theirs.logits.amax(dim=1) - theirs.logits.amin(dim=1)
+    of_logits = (ours.logits - theirs.logits).abs().amax(dim=1)
+    of_gradient = (ours.gradient - theirs.gradient).norm(dim=1)
+    allowed = [_LOGIT_TOLERANCE * spread, _GRADIENT_TOLERANCE * theirs.gradient.norm(dim=1)]
+    return torch.stack([of_logits, of_gradient]) / torch.stack(allowed).clamp(min=1e-30)
 
 
 class Trials:
@@ -48,31 +63,54 @@ class Trials:
         first = self._agreeing(candidate, 0)
         return first == 2 or (first == 1 and self._agreeing(candidate, 1) == 2)
 
-    def gain(self, candidate: Model) -> float:
-        return self._theirs(0).seconds / self._pass(candidate, 0).seconds
+    def tolerates_rounding(self, candidate: Model) -> bool:
+        with low_precision():
+            errors = _errors(self._pass(candidate, self.clouds[:2]), self._theirs(0))
+        return bool((errors.mean(dim=1) <= _ALLOWANCE_FOR_ROUNDING).all())
+
+    def tally(self, model: Model) -> Tally:
+        """Of one cloud's forward pass."""
+        points = self.clouds[:1].clone().requires_grad_()
+        with seeded(0), torch.enable_grad():
+            states = generator_states()
+            with Tally() as tally:
+                self.logits(model, points)
+            tally.has_drawn = states != generator_states()
+        return tally
+
+    def gain(self, candidate: Model, workers: int) -> float:
+        """With each of ``workers`` on clouds of its own."""
+        clouds = self.clouds[: self.batch]
+        with seeded(0):
+            for _ in range(1 if workers == 1 else 2):  # A worker's first call copies the model.
+                start = time.perf_counter()
+                parallel_map(partial(self._gradient, candidate), [clouds] * workers)
+        seconds = (time.perf_counter() - start) / (workers * len(clouds))
+        return self._theirs(0).seconds / 2 / seconds
 
     def _theirs(self, pair: int) -> Pass:
         if pair not in self._expected:
-            self._expected[pair] = self._pass(self.model, pair)
+            with low_precision(False):
+                self._expected[pair] = self._pass(self.model, self.clouds.split(2)[pair])
         return self._expected[pair]
 
     def _agreeing(self, candidate: Model, pair: int) -> int:
-        ours, theirs = self._pass(candidate, pair), self._theirs(pair)
-        spread = theirs.logits.amax(dim=1) - theirs.logits.amin(dim=1)
-        logit_error = (ours.logits - theirs.logits).abs().amax(dim=1)
-        gradient_error = (ours.gradient - theirs.gradient).norm(dim=1)
-        agrees = gradient_error <= _GRADIENT_TOLERANCE * theirs.gradient.norm(dim=1)
-        return int((agrees & (logit_error <= _LOGIT_TOLERANCE * spread)).sum())
+        ours = self._pass(candidate, self.clouds.split(2)[pair])
+        return int((_errors(ours, self._theirs(pair)) <= 1).all(dim=0).sum())
 
-    def _pass(self, model: Model, pair: int) -> Pass:
-        """The gradient is that of a random mixture of the logits."""
-        logits, gradients, start = [], [], time.perf_counter()
-        for batch in self.clouds[2 * pair : 2 * pair + 2].split(self.batch):
-            points = batch.clone().requires_grad_()
-            with seeded(0), torch.enable_grad():
-                scores = self.logits(model, points)
-                mixture = torch.randn(scores.shape, generator=torch.Generator().manual_seed(0))
-                (gradient,) = torch.autograd.grad(scores, points, mixture.to(scores))
-            logits.append(scores.detach().cpu())
-            gradients.append(gradient.flatten(1).cpu())
-        return Pass(torch.cat(logits), torch.cat(gradients), time.perf_counter() - start)
+    def _pass(self, model: Model, clouds: Tensor) -> Pass:
+        results, start = [], time.perf_counter()
+        for batch in clouds.split(self.batch):
+            with seeded(0):
+                results.append(self._gradient(model, batch))
+        logits, gradients = map(torch.cat, zip(*results, strict=True))
+        return Pass(logits, gradients, time.perf_counter() - start)
+
+    def _gradient(self, model: Model, clouds: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the gradient of a random mixture of them."""
+        points = clouds.clone().requires_grad_()
+        with torch.enable_grad():
+            scores = self.logits(model, points)
+            mixture = torch.randn(scores.shape, generator=torch.Generator().manual_seed(0))
+            (gradient,) = torch.autograd.grad(scores, points, mixture.to(scores))
+        return scores.detach().cpu(), gradient.flatten(1).cpu()

@@ -21,8 +21,8 @@ from .distances import (
     neighbour_distances,
     point_l2,
 )
-from .edges import edge_conv, gathered_max
-from .kernels.simd import HAS_BFLOAT16
+from .edges import edge_conv, gathered_max, joined_pairs
+from .kernels.simd import HAS_PAIRS
 from .max_mean import max_mean_pool
 from .normals import estimate_normals
 from .pooling import ball_pairs, grouped_mlp, pooled_mlp, pooled_winners
@@ -31,7 +31,7 @@ from .search import ball_query, farthest_points, gather, knn, nearest_point, top
 from .spectrum import low_frequencies
 
 __all__ = [
-    "HAS_BFLOAT16",
+    "HAS_PAIRS",
     "Affine",
     "Clouds",
     "activate",
@@ -53,6 +53,7 @@ __all__ = [
     "has_kernels",
     "hausdorff",
     "indices_by_size",
+    "joined_pairs",
     "knn",
     "l2",
     "lengths",

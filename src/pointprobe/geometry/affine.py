@@ -9,25 +9,28 @@ from torch import Tensor
 
 from ..workers import parallel_map, shares, spans
 from .dispatch import Array, as_array, empty, filled, is_low_precision
-from .kernels import products, routing
+from .kernels import products, rounding, routing
 from .kernels.simd import LANES
 
 # Less arithmetic than this is over before a second worker has woken.
 _WORTH_SHARING = 20_000_000
 _GRADIENT_ROWS = 1024
+# With fewer channels, rounding the rows takes longer than it saves.
+_WORTH_ROUNDING = 48
 
 
-def _paired_columns(matrix: Array) -> Array:
-    halves = torch.empty(matrix.shape, dtype=torch.bfloat16).copy_(torch.from_numpy(matrix))
-    return halves.view(torch.float32).numpy()
+def _rounded_rows(matrix: Array) -> Array:
+    pairs = empty(len(matrix), (matrix.shape[1] + 1) // 2 + 1)
+    rounding.round_rows(matrix, pairs.view(np.int16), pairs)
+    return pairs
 
 
-def _paired_rows(matrix: Array) -> Array:
-    if not matrix.flags.c_contiguous and len(matrix) % 2 == 0:
-        return _paired_columns(matrix.T).T
+def _rounded_columns(matrix: Array) -> Array:
+    if not matrix.flags.c_contiguous:
+        return _rounded_rows(np.ascontiguousarray(matrix.T)).T
     # The padding keeps a column's items from sharing one cache set.
-    pairs = empty((len(matrix) + 1) // 2, matrix.shape[1] + 16)
-    products.pair_rows(np.ascontiguousarray(matrix).view(np.uint32), pairs.view(np.uint32))
+    pairs = empty((len(matrix) + 1) // 2 + 1, matrix.shape[1] + 16)
+    rounding.round_columns(matrix, pairs.view(np.int32), pairs)
     return pairs[:, : matrix.shape[1]]
 
 
@@ -50,11 +53,10 @@ class Product:
         """The first four arguments of every product kernel."""
         if rows.shape[1] != self.depth:
             raise ValueError(f"expected {self.depth} channels, got {rows.shape[1]}")
-        # Coordinates, alone or joined to features, have an odd depth and so stay in float32.
-        paired = is_low_precision() and self.depth % 2 == 0
+        paired = is_low_precision() and min(self.depth, self.width) >= _WORTH_ROUNDING
         if paired not in self._panels:
-            self._panels[paired] = _panels(_paired_rows(self.matrix) if paired else self.matrix)
-        return _paired_columns(rows) if paired else rows, self._panels[paired], self.bias, paired
+            self._panels[paired] = _panels(_rounded_columns(self.matrix) if paired else self.matrix)
+        return _rounded_rows(rows) if paired else rows, self._panels[paired], self.bias, paired
 
     def __call__(self, rows: Array, slope: float = 1.0, out: Array | None = None) -> Array:
         result = empty(len(rows), self.width) if out is None else out
@@ -100,7 +102,7 @@ class Affine:
             x, g = rows[block], gradient[block]
             weight, bias = empty(*self.weight.shape), np.einsum("rc->c", g)
             if paired:
-                x, g = _paired_rows(x), _paired_rows(g)
+                x, g = _rounded_columns(x), _rounded_columns(g)
             products.linear(g.T, _panels(x), zero, paired, 1.0, weight)
             return [weight, bias]
 

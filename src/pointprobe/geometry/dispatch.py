@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .kernels.simd import HAS_BFLOAT16
+from .kernels.simd import HAS_PAIRS
 
 Array = np.ndarray
 # From the gradient of an operation's result to that of each input (None where not wanted).
 Pullback = Callable[[Array], Sequence[Array | None]]
 
 _plain = ContextVar("plain", default=False)
-_bfloat16 = ContextVar("bfloat16", default=False)
+_low = ContextVar("low", default=False)
 
 
 @contextmanager
@@ -34,12 +34,12 @@ def plain_definitions() -> AbstractContextManager[None]:
 
 
 def low_precision(enabled: bool = True) -> AbstractContextManager[None]:
-    """Let kernels multiply in bfloat16, adding in float32, where the processor can."""
-    return _setting(_bfloat16, enabled and HAS_BFLOAT16)
+    """Let kernels multiply in 16 bits, about twice as fast, where the processor has AVX2."""
+    return _setting(_low, enabled and HAS_PAIRS)
 
 
 def is_low_precision() -> bool:
-    return _bfloat16.get()
+    return _low.get()
 
 
 def has_kernels(tensor: Tensor) -> bool:

@@ -3,12 +3,15 @@
 import torch
 from torch import Tensor
 
-from ..workers import parallel_map
+from ..workers import parallel_map, spans
 from .affine import Affine
 from .dense import activate, deactivate, dense
 from .dispatch import Array, Pullback, as_array, differentiable, empty, filled
 from .kernels import routing
 from .search import gather
+
+# Rows that stay in cache from one kernel to the next.
+_BLOCK_ROWS = 2048
 
 
 def edge_conv(x: Tensor, neighbours: Tensor, layer: Affine, slope: float) -> Tensor:
@@ -72,3 +75,27 @@ def gathered_max(table: Tensor, groups: Tensor) -> Tensor:
         return result, pullback
 
     return differentiable(plain, tuned, table)
+
+
+def joined_pairs(
+    members: Tensor, centres: Tensor, member: Tensor, centre: Tensor, slope: float
+) -> Tensor:
+    """``activate(members[member] - centres[centre])``: [M, C], [S, C], [R], [R] -> [R, C]."""
+
+    def plain(members: Tensor, centres: Tensor) -> Tensor:
+        return activate(members.index_select(0, member) - centres.index_select(0, centre), slope)
+
+    def tuned() -> tuple[Array, Pullback]:
+        pairs, result = (as_array(member), as_array(centre)), empty(len(member), members.shape[1])
+        routing.join_pairs(as_array(members), as_array(centres), *pairs, float(slope), result)
+
+        def pullback(gradient: Array) -> list[Array]:
+            to_terms = [filled(0, *members.shape), filled(0, *centres.shape)]
+            for rows in spans(len(result), _BLOCK_ROWS):
+                to_sums = deactivate(gradient[rows], result[rows], slope)
+                routing.split_pairs(to_sums, pairs[0][rows], pairs[1][rows], *to_terms)
+            return to_terms
+
+        return result, pullback
+
+    return differentiable(plain, tuned, members, centres)

@@ -77,7 +77,7 @@ def grouped_mlp(
         def rows(chosen: slice | Array) -> Array:
             first, second = member[chosen], centre[chosen]
             joined = empty(len(first), member_rows.shape[1])
-            routing.join_pairs(member_rows, centre_rows, first, second, joined)
+            routing.join_pairs(member_rows, centre_rows, first, second, 0.0, joined)
             return joined
 
         pool = _Pool(rows, centre, len(centre_rows), layers, rectified=True)

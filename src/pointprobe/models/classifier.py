@@ -143,6 +143,13 @@ class Classifier(nn.Module):
             order_invariant=own.order_invariant and theirs.order_invariant,
         )
 
+    @property
+    def tolerates_rounding(self) -> bool:
+        """Whether a search on it may multiply in 16 bits, and would gain by that."""
+        if self.equivalent:
+            return self.equivalent.tolerates_rounding
+        return geometry.HAS_PAIRS and self.capabilities.thread_safe and self.device.type == "cpu"
+
     def forward(self, points: Clouds) -> Tensor:
         """Without the move into the model's normalisation, which needs the clean clouds."""
         return geometry.map_sizes(lambda x: self._logits(x, Origin(x), 0, _FOR_VERDICT), points)

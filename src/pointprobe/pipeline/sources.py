@@ -185,9 +185,8 @@ class AttackSource(Source):
             return None
         if classifier.device.type != "cpu" or parts.worker_device not in (None, "auto", "cpu"):
             return _GPU_BATCH
-        if capabilities.thread_safe:
-            return _CPU_BATCH
-        return min(max(capabilities.batch_points // len(self.data.points[0]), 1), _CPU_BATCH)
+        a_core = min(max(capabilities.batch_points // len(self.data.points[0]), 1), _CPU_BATCH)
+        return max(2 * a_core, _CPU_BATCH) if capabilities.thread_safe else a_core
 
     def seconds(self, costs: Costs) -> float:
         passes = self.method(costs.parts).typical_passes()

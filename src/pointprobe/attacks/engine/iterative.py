@@ -52,7 +52,7 @@ class IterativeAttack(Attack):
     steps: Steps = 100
     low_precision: bool = Field(
         default=True,
-        description="Search the built-in networks in bfloat16 where the processor has it. "
+        description="Search with products in 16 bits where the processor and the model allow. "
         "Verdicts are float32.",
     )
 
@@ -127,7 +127,6 @@ class IterativeAttack(Attack):
         if len(budgets) > 1 and task.points.is_cpu:
             observe = scheduler.sharing_passes(observe, self.reads_budget)
         balls, per_cloud = Balls(budgets, task), PerCloud(task.points, is_threaded)
-        has_bfloat16 = is_threaded and geometry.HAS_BFLOAT16 and not task.classifier.equivalent
         loop = Loop(
             partial(Context, task, _balls=balls, _confine=self.confine, _per_cloud=per_cloud),
             observe,
@@ -135,7 +134,7 @@ class IterativeAttack(Attack):
             self.selection(),
             self.stop_rule(),
             self.round_rule(),
-            low_precision=self.low_precision and has_bfloat16,
+            low_precision=self.low_precision and task.classifier.tolerates_rounding,
         )
         workers = geometry.worker_count() if is_threaded else 1
         return scheduler.run(loop, task, balls.radii, penalty.weight if penalty else 0.0, workers)

@@ -28,7 +28,7 @@ class Loop:
     selection: Strongest
     stop: AfterSteps
     rounds: Rounds
-    # Whether ``observe`` runs on the CPU's bfloat16 kernels.
+    # Whether ``observe`` runs on the CPU's 16-bit kernels.
     low_precision: bool = False
 
     def step(self, searches: Searches) -> Searches:

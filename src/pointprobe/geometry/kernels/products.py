@@ -1,7 +1,7 @@
 """Matrix products with their activation or pooling fused in.
 
 The right-hand matrix comes as *panels*: ``[strips, depth, LANES]``, zero-padded. With ``paired``,
-each item of both matrices is two bfloat16 values. A row's result depends on that row alone, so
+both matrices are rounded as ``rounding`` describes. A row's result depends on that row alone, so
 a cloud's logits are the same to the bit in any batch.
 """
 
@@ -13,6 +13,7 @@ from .simd import (
     LANES,
     above,
     broadcast,
+    from_integers,
     inlined,
     kernel,
     load,
@@ -47,23 +48,12 @@ def pack(matrix: Array, panels: Array) -> None:
                     panel[k, lane] = matrix[k, np.uintp(strip * LANES + lane)]
 
 
-@kernel
-def pair_rows(words: Array, out: Array) -> None:
-    """Round float32 ``words`` (as uint32) to bfloat16, pairing each row with the next."""
-    half = np.uint32(0x8000)
-    for pair in range(len(out)):
-        low, high, both = words[2 * pair], words[min(2 * pair + 1, len(words) - 1)], out[pair]
-        kept = np.uint32(0xFFFF0000 if 2 * pair + 1 < len(words) else 0)
-        for column in range(len(low)):
-            both[column] = np.uint32(low[column] + half) >> 16 | (high[column] + half) & kept
-
-
 def _tile_of(accumulate: Any) -> Any:
     @inlined
-    def tile(rows: Array, first: int, panel: Array, start: Any) -> Any:
+    def tile(rows: Array, first: int, panel: Array, start: Any, depth: int) -> Any:
         last = len(rows) - 1
         c0 = c1 = c2 = c3 = c4 = c5 = start
-        for k in range(rows.shape[1]):
+        for k in range(depth):
             weights = load_whole(panel, k, 0)
             c0 = accumulate(broadcast(rows, first, k), weights, c0)
             c1 = accumulate(broadcast(rows, min(first + 1, last), k), weights, c1)
@@ -83,9 +73,24 @@ _paired_tile = _tile_of(multiply_add_pairs)
 @inlined
 def _tile(rows: Array, first: int, panel: Array, start: Any, paired: bool) -> Any:
     """``start + rows[first:first + TILE] @ panel``; past the end, the last row repeats."""
-    if paired:
-        return _paired_tile(rows, first, panel, start)
-    return _single_tile(rows, first, panel, start)
+    if not paired:
+        return _single_tile(rows, first, panel, start, rows.shape[1])
+    last, depth = len(rows) - 1, rows.shape[1] - 1
+    c0, c1, c2, c3, c4, c5 = _paired_tile(rows, first, panel, splat(0), depth)
+    units = load_whole(panel, depth, 0)
+    return (
+        _scaled(c0, units, broadcast(rows, first, depth), start),
+        _scaled(c1, units, broadcast(rows, min(first + 1, last), depth), start),
+        _scaled(c2, units, broadcast(rows, min(first + 2, last), depth), start),
+        _scaled(c3, units, broadcast(rows, min(first + 3, last), depth), start),
+        _scaled(c4, units, broadcast(rows, min(first + 4, last), depth), start),
+        _scaled(c5, units, broadcast(rows, min(first + 5, last), depth), start),
+    )
+
+
+@inlined
+def _scaled(sums: Any, column_units: Any, row_unit: Any, start: Any) -> Any:
+    return multiply_add(from_integers(sums) * column_units, row_unit, start)
 
 
 @kernel

@@ -164,13 +164,15 @@ def neighbour_unmax(gradient: Array, winner: Array, out: Array) -> None:
 
 
 @kernel
-def join_pairs(members: Array, centres: Array, member: Array, centre: Array, out: Array) -> None:
-    """``out = relu(members[member] - centres[centre])``."""
-    zero = splat(0)
+def join_pairs(
+    members: Array, centres: Array, member: Array, centre: Array, slope: float, out: Array
+) -> None:
+    """``out = leaky_relu(members[member] - centres[centre], slope)``."""
+    leak = splat(slope)
     for row in range(len(out)):
         for column in range(0, out.shape[1], LANES):
             value = load(members, member[row], column) - load(centres, centre[row], column)
-            store(out, row, column, maximum(zero, value))
+            store(out, row, column, maximum(value * leak, value))
 
 
 @kernel

@@ -21,19 +21,21 @@ if _features is None:
 
 # Six strips of accumulators and one of weights must fit in the register file.
 LANES = 64 if "+avx512f" in _features else 16
-HAS_BFLOAT16 = "+avx512bf16" in _features
+# One instruction multiplies and adds pairs of 16-bit integers, so twice as many items as floats.
+HAS_PAIRS = "+avx2" in _features and (LANES == 16 or "+avx512bw" in _features)
 
 _INT = ir.IntType(32)
 _STRIP = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(_INT, LANES)
 _MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile ``function`` on first use, and keep the machine code on disk."""
     try:
-        return numba.njit(function, nogil=True, cache=True, error_model="numpy")
+        return numba.njit(function, nogil=True, cache=True, error_model="numpy", **options)
     except RuntimeError:  # Neither the install nor the home folder is writable.
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(function, nogil=True, error_model="numpy", **options)
 
 
 inlined: Any = numba.njit(forceinline=True, error_model="numpy")
@@ -48,14 +50,6 @@ class _Lanes(types.Type):
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _STRIP)
-
-
-class _BFloat(ir.Type):
-    def _to_string(self) -> str:
-        return "bfloat"
-
-
-_PAIRS = ir.VectorType(_BFloat(), 32)
 
 
 class _Matrix(NamedTuple):
@@ -181,17 +175,27 @@ def multiply_add(builder: Any, a: Any, b: Any, total: Any) -> Any:
 
 @_operation(_lanes, _lanes, _lanes, _lanes)
 def multiply_add_pairs(builder: Any, a: Any, b: Any, total: Any) -> Any:
-    """As ``multiply_add``, where each lane of ``a`` and ``b`` holds two bfloat16 values."""
-    if not HAS_BFLOAT16:
+    """Each lane of ``a`` and ``b`` holds two int16 values, and each of ``total`` one int32."""
+    if not HAS_PAIRS:
         return total  # Never reached: nothing is paired on such a processor.
-    parts = []
-    for start in range(0, LANES, 16):
-        lanes = _indices(range(start, start + 16))
+    width, name = (16, "avx512.pmaddw.d.512") if LANES == 64 else (8, "avx2.pmadd.wd")
+    pairs, sums, parts = ir.VectorType(ir.IntType(16), 2 * width), ir.VectorType(_INT, width), []
+    for start in range(0, LANES, width):
+        lanes = _indices(range(start, start + width))
         x, y, z = (builder.shuffle_vector(strip, strip, lanes) for strip in (a, b, total))
-        x, y = builder.bitcast(x, _PAIRS), builder.bitcast(y, _PAIRS)
-        parts.append(_call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", z.type, z, x, y))
-    low, high = (builder.shuffle_vector(*parts[i : i + 2], _indices(range(32))) for i in (0, 2))
-    return builder.shuffle_vector(low, high, _indices(range(LANES)))
+        x, y = builder.bitcast(x, pairs), builder.bitcast(y, pairs)
+        product = _call(builder, f"llvm.x86.{name}", sums, x, y)
+        parts.append(builder.add(builder.bitcast(z, sums), product))
+    while len(parts) > 1:
+        both = _indices(range(2 * parts[0].type.count))
+        parts = [builder.shuffle_vector(*parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+    return builder.bitcast(parts[0], _STRIP)
+
+
+@_operation(_lanes, _lanes)
+def from_integers(builder: Any, strip: Any) -> Any:
+    """The values of lanes that hold int32."""
+    return builder.sitofp(builder.bitcast(strip, _INTEGERS), _STRIP)
 
 
 @_operation(_lanes, _lanes, _lanes, _lanes, _lanes)
