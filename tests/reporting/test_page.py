@@ -236,6 +236,14 @@ def test_a_series_stands_at_the_tick_of_its_budget_and_at_its_own_distance():
     assert {x for line in axes.lines for x in line.get_xdata()} == set(rows["mean_l2"])
 
 
+def test_success_is_drawn_against_the_setting_that_varies():
+    rows = pd.DataFrame({"value": [0.5, 0, 0.25], "success": [0.3, 0.1, 0.2]})
+    rows = rows.assign(victim="m", evaluated_on="m", budget="l2=1")
+    (axes,) = charts.setting_lines("gamma", rows).axes
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "0.25", "0.5"]
+    assert axes.lines[0].get_xydata().tolist() == [[0, 10], [1, 20], [2, 30]]
+
+
 def test_a_wide_table_is_cut_into_parts_that_each_name_their_rows():
     table = pd.DataFrame({"attack": ["pgd"], "seed": 0, "on": "dgcnn"})
     table = table.assign(**{f"m{n}": "12.5 [3, 40]" for n in range(20)})

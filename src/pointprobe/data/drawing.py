@@ -36,7 +36,7 @@ def grid(rows: Mapping[str, Clouds]) -> "Figure":
     axes.set_ylim(1.1 - 2.2 * len(rows), 1.1)
     axes.axis("off")
     for row, (name, clouds) in enumerate(rows.items()):
-        axes.text(-3.2, -2.2 * row, name, va="center", fontsize=9, parse_math=False)
+        axes.text(-3.2, -2.2 * row, name, va="center", fontsize=11, parse_math=False)
         for column, cloud in enumerate(clouds):
             x, y, depth = seen_from_above(thinned(cloud.numpy(force=True), DRAWN_POINTS))
             order = (-depth).argsort()

@@ -45,7 +45,8 @@ class _Lines:
     def plot(self, name: str, series: pd.Series, *ends: pd.Series, **changes: Any) -> None:
         """``series`` is indexed by value. Upright lines join any ``ends`` of its intervals."""
         style = self.styles[name] | changes
-        places = np.searchsorted(self.values, series.index) + set_apart(name, self.styles)
+        shift = set_apart(name, self.styles, len(self.values))
+        places = np.searchsorted(self.values, series.index) + shift
         self.axes.plot(places, series.to_numpy(float), **style)
         if ends:
             low, high = ends

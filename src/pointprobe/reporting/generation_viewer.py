@@ -13,7 +13,7 @@ from .viewer import FOOLED, HELD, SPOILT, Gallery, gaps_between
 def generated_data(run: Generation) -> dict[str, Any]:
     keys = [key for key in run.sets if key.victim != NONE]
     held = "held" if run.manifest.target is None else "missed its target"
-    gallery = Gallery(len(keys), fooled="succeeded", held=held, spoilt="lost its class")
+    gallery = Gallery(len(keys), fooled="fooled as intended", held=held, spoilt="lost its class")
     for key in keys[: gallery.most_sets]:
         entry, made, rows = run.sets.entries[key], run.sets[key], _by_evaluator(run, key)
         own, start = rows[entry.opponent], Made(FIRST_STAGE, key.label)
@@ -54,7 +54,8 @@ def generated_data(run: Generation) -> dict[str, Any]:
         gallery.add(f"{key.method} on {key.victim}, {key.label}", outcomes, examples)
     text = (
         "✗ marks a cloud that fools the victim and keeps its class, as the generator's own "
-        "classifier sees it; ✓ one that does not fool it; and – one that has lost its class."
+        "classifier sees it; ✓ one that does not fool it; and – one that has lost its class. "
+        "Stage 1 is before the attack."
     )
     return gallery.data(text, ["Model", "Stage 1", "Final"])
 

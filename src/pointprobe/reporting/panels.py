@@ -18,8 +18,8 @@ _MARKERS = "osD^vPX"
 _DASHES = ["-", (0, (5, 2)), (0, (2, 1.5)), (0, (7, 2, 1.5, 2)), (0, (3, 3))]
 # In points: a legend's text, and what stands before it.
 _LEGEND_TEXT, _LEGEND_KEY = 9, 31
-# As shares of the gap between two ticks: how far apart series stand, and all of them together.
-_APART, _MOST_APART = 0.1, 0.45
+# Series stand this share of the axis apart, and together span at most this share of one step.
+_APART, _MOST_APART = 0.02, 0.5
 
 Style = dict[str, Any]
 
@@ -110,7 +110,8 @@ def styles_of(names: Iterable[str]) -> dict[str, Style]:
     }
 
 
-def set_apart(name: str, names: Iterable[str]) -> float:
+def set_apart(name: str, names: Iterable[str], ticks: int) -> float:
     """How far beside its ticks a series stands, so that equal values do not hide each other."""
     names = list(names)
-    return min(_APART, _MOST_APART / len(names)) * (names.index(name) - (len(names) - 1) / 2)
+    step = min(_APART * ticks, _MOST_APART / len(names))
+    return step * (names.index(name) - (len(names) - 1) / 2)

@@ -23,7 +23,7 @@ SPELLED_OUT = 6
 
 
 def number(value: float, digits: int = 1, scale: float = 1) -> str:
-    return "-" if pd.isna(value) else f"{scale * value:.{digits}f}"
+    return "-" if pd.isna(value) else f"{scale * value:z.{digits}f}"
 
 
 def significant(value: float) -> str:
