@@ -1,52 +1,73 @@
-"""The standard suite beside the union of every attack that fits the budget.
+"""How many clouds the standard suite leaves standing, and the passes that it spends on each.
 
-The union holds the suite, so each other attack runs only on the clouds that the suite left
-standing. Its time on the fallen ones is measured on a few of them.
+A pass is one cloud through a model, with or without a gradient: the victim's, and those of the
+PointNet that makes the transferred cloud. The verdict counts too.
 """
 
 import time
+from collections import Counter
+from unittest.mock import patch
 
+import torch
 from timing import parser
 
 import pointprobe as pp
-from pointprobe.attacks import ATTACKS
+from pointprobe.attacks import ATTACKS, Task
 from pointprobe.attacks.core.budgets import parse_budget
 from pointprobe.attacks.methods.learned import LearnedAttack
-from pointprobe.data.shapes import CLASS_NAMES
+
+# Outside any task: the judge's verdict, and the transfer model's class for the clean cloud.
+VERDICTS = 2
 
 options = parser(__doc__)
 options.add_argument("--budget", type=parse_budget, default="linf=0.04")
 options.add_argument("--split", default="test")
 options.add_argument("--limit", type=int, default=100)
-options.add_argument("--timed", type=int, default=2, help="fallen clouds to time the others on")
+options.add_argument("--union", action="store_true", help="try every other attack on what stands")
+options.add_argument("--save", help="a file for the last model's clouds, and which of them stand")
 given = options.parse_args()
-data = pp.load_data(given.data, given.split, given.limit, classes=CLASS_NAMES)
+data = pp.load_data(given.data, given.split, given.limit)
 
 
-def timed(attack, model, rows):
-    if not len(rows):
-        return rows.bool(), 0.0
-    start = time.process_time()
-    success = attack(model, data.points[rows], data.labels[rows], budget=given.budget).success
-    return success, (time.process_time() - start) / len(rows)
+def counted_suite(model):
+    """The result, and each cloud's passes."""
+    passes, logits = [], Task.logits
+
+    def counting(task, points, rows=slice(None), **keywords):
+        passes.extend(task.positions[rows].tolist())
+        return logits(task, points, rows, **keywords)
+
+    with patch.object(Task, "logits", counting):
+        result = pp.attacks.Standard()(model, data.points, data.labels, budget=given.budget)
+    counts = Counter(passes)
+    return result, torch.tensor([counts[row] + VERDICTS for row in range(len(data))]).float()
+
+
+def after_every_attack(model, standing):
+    for kind in ATTACKS.values():
+        fits = isinstance(given.budget, kind.budget_kinds)
+        if len(standing) and fits and not issubclass(kind, LearnedAttack | pp.attacks.Standard):
+            points, labels = data.points[standing], data.labels[standing]
+            success = kind()(model, points, labels, budget=given.budget).success
+            print(f"  {kind.name} also breaks {standing[success].tolist()}", flush=True)
+            standing = standing[~success]
+    return standing
 
 
 for name in given.models:
-    model = pp.load_model(name)
-    (right,) = (model(data.points).argmax(dim=1) == data.labels).nonzero(as_tuple=True)
-    broken, suite_seconds = timed(pp.attacks.Standard(), model, right)
-    standing, fallen = right[~broken], right[broken]
-    print(f"{name}: {len(right)} right, {len(standing)} after the suite", flush=True)
-    union, total = set(standing.tolist()), 0.0
-    for kind in ATTACKS.values():
-        fits = isinstance(given.budget, kind.budget_kinds)
-        if fits and not issubclass(kind, LearnedAttack | pp.attacks.Standard):
-            success, seconds = timed(kind(), model, standing)
-            sample = fallen[:: max(len(fallen) // given.timed, 1)][: given.timed]
-            total += seconds * len(standing) + timed(kind(), model, sample)[1] * len(fallen)
-            union -= set(standing[success].tolist())
-            print(f"  {kind.name} also breaks {standing[success].tolist()}", flush=True)
-    share = suite_seconds * len(right) / total
+    model, start = pp.load_model(name), time.process_time()
+    right = model(data.points).argmax(dim=1) == data.labels
+    result, passes = counted_suite(model)
+    stands = ~result.success
     print(
-        f"{name}: {len(union)} of {len(data)} after all; the suite takes {share:.3f} of their time"
+        f"{name} at {given.budget}: of {len(data)} clouds, {int(right.sum())} are right and "
+        f"{int(stands.sum())} stand ({time.process_time() - start:.0f} CPU s)"
     )
+    for kind, own in {"stands": passes[stands], "falls": passes[right & ~stands]}.items():
+        if len(own):
+            print(f"  a cloud that {kind}: {own.mean():.0f} passes, at most {own.max():.0f}")
+    if given.save:
+        saved = {"clean": data.points, "labels": data.labels, "points": result.points}
+        torch.save(saved | {"stands": stands, "passes": passes}, given.save)
+    if given.union:
+        print(f"  {len(after_every_attack(model, stands.nonzero()[:, 0]))} stand after all")

@@ -1,12 +1,11 @@
-"""AdvPC+ and the standard suite."""
+"""AdvPC+."""
 
 import pytest
 import torch
 from torch import nn
 
 import pointprobe as pp
-from pointprobe.attacks import AdvPCPlus, Attack, Standard
-from pointprobe.attacks.suite import stages, standard
+from pointprobe.attacks import AdvPCPlus
 
 
 class Counted(nn.Module):
@@ -55,26 +54,3 @@ def test_an_ensemble_is_attacked_too_and_is_not_called_transfer(pointnet, shapes
     with pytest.raises(pp.InputError, match="the victim's classes"):
         few = attack.changed(ensemble=[lambda points: points.amax(dim=1)])
         few(pointnet, data.points, data.labels, budget=pp.L2(1))
-
-
-def test_a_later_stage_of_the_suite_gets_only_the_clouds_that_stand(monkeypatch):
-    seen = []
-
-    class Lift(Attack):
-        by: float
-
-        def propose(self, task, budget):
-            seen.append(task.positions.tolist())
-            return task.points + self.by
-
-    def model(points):
-        return torch.stack([-points.mean(dim=(1, 2)), points.mean(dim=(1, 2))], dim=1)
-
-    lifts = [(Lift(by=0.15), 0), (Lift(by=0.25), 0), (Lift(by=0.05), 0)]
-    monkeypatch.setattr(stages, "stages", lambda *_: lifts)
-    monkeypatch.setattr(standard, "_test_gradients", lambda cascade, _: cascade.stands & False)
-    points = -torch.tensor([0.2, 0.1, 0.9])[:, None, None].expand(3, 8, 3)
-    result = Standard()(model, points, [0, 0, 0], budget=pp.Linf(0.3))
-    assert seen == [[0, 1, 2], [0, 2], [2]]
-    assert result.success.tolist() == [True, True, False]
-    assert result.distances["linf"].tolist() == pytest.approx([0.25, 0.15, 0.25])

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from ...geometry import Clouds
@@ -16,7 +17,7 @@ from ..core.judge import Proposal
 from ..core.task import Task
 from ..methods.random_search import RandomSearch
 from . import masking, stages
-from .cascade import Cascade
+from .cascade import Cascade, starting_at
 from .randomised import is_unsteady, shuffling
 from .straight_through import straight_through
 
@@ -26,7 +27,7 @@ _OUTDONE = 1.5
 
 
 class Standard(Attack):
-    """The standard suite: cheap attacks first, and each later one on the clouds that still stand.
+    """The standard suite, version 2: short attacks first, longer ones on clouds near to falling.
 
     It is for point clouds what AutoAttack is for images (Croce and Hein 2020). Where the model's
     answer depends on chance or on the order of the points, it attacks through that. It tests the
@@ -44,8 +45,12 @@ class Standard(Attack):
     budget_kinds = (Ball, Points)
     is_suite = True
 
+    version: Literal[2] = Field(
+        default=2, description="The only one that this release runs. Every run records it."
+    )
+
     def typical_passes(self) -> float:
-        return 250
+        return 150
 
     def propose(self, task: Task, budget: Any) -> Clouds:
         return self.propose_all(task, [budget])[0].points
@@ -73,13 +78,16 @@ class Standard(Attack):
 
 def _follow_gradients(cascade: Cascade, task: Task, eligible: Tensor) -> None:
     classifier = task.classifier
-    if cascade.is_unsteady:
-        cascade.run(
-            stages.averaging_stages(cascade.budget), shuffling(task), eligible, lasting=True
-        )
-    is_random = classifier.is_random or classifier.defense is not None
-    lead = stages.LARGE_LEAD if is_random else stages.SMALL_LEAD
+    may_draw = classifier.is_random or classifier.defense is not None
+    averaging = stages.averaging_stages(cascade.budget)
+    # Where only the order matters, a cloud that stands in its own order is not worth shuffling.
+    averages_first = may_draw or isinstance(cascade.budget, Points)
+    if cascade.is_unsteady and averages_first:
+        cascade.run(averaging, shuffling(task), eligible, lasting=True)
+    lead = stages.LARGE_LEAD if may_draw else stages.SMALL_LEAD
     cascade.run(stages.stages(cascade.budget, lead), task, eligible)
+    if cascade.is_unsteady and not averages_first:
+        cascade.run(averaging, shuffling(task), eligible & ~cascade.stands, lasting=True)
 
 
 def _test_gradients(cascade: Cascade, gradient: Tensor) -> Tensor:
@@ -91,8 +99,7 @@ def _test_gradients(cascade: Cascade, gradient: Tensor) -> Tensor:
     if not (len(rows := cascade.stands.nonzero()[:, 0]) and budget.epsilon):
         return masked
     part = cascade.task.part(rows)
-    clean = part.shortfall(part.points)
-    gained = (clean - cascade.gaps[rows]).clamp(min=0)
+    clean, gained = cascade.clean_gaps[rows], cascade.gained[rows]
     floor = masking.unsteadiness(part) if cascade.is_unsteady else torch.zeros_like(clean)
     failed = masking.fails_finite_differences(part, budget, gradient[rows])
     searched = RandomSearch(queries=_TEST_QUERIES).propose(part, budget)
@@ -107,7 +114,7 @@ def _transferred(task: Task, budget: Budget) -> Clouds:
     """Made on the bundled PointNet, away from its own predictions, so for any classes."""
     surrogate = adapt(load_model("pointnet").to(task.points.device))
     own = task.against(surrogate, Untargeted(surrogate.predict(task.data.points, task.data)))
-    attack = stages.averaging_stages(budget)[1].attack
+    attack = stages.transfer_attack(budget)
     return attack.propose(replace(own, needs_gradient=False), budget)
 
 
@@ -116,6 +123,5 @@ def _search_without_gradients(cascade: Cascade, masked: Tensor) -> None:
         return
     part = cascade.task.part(rows)
     if isinstance(cascade.budget, Ball):
-        best = torch.stack([cascade.clouds[row] for row in rows.tolist()])
-        part = replace(part, start=best - part.points)
+        part = starting_at(part, cascade.clouds, rows)
     cascade.offer(rows, RandomSearch(queries=_QUERIES).propose(part, cascade.budget))
