@@ -4,36 +4,23 @@ Every setting is spelled out here, or is a default of ``Descent``. Any change to
 does makes a new version of the suite.
 """
 
-from math import inf
+from math import ceil, inf
 from typing import Any, Literal, NamedTuple
 
 from ..core.attack import Attack
 from ..core.budgets import Budget, Points
-from ..methods.adding import AddPoints, Attach
 from ..methods.dropping import Detach, Saliency
 from .descent import Descent
+from .placing import Placing
 
 # In logits: a bare success, and one that is to hold for other draws or on another model.
 SMALL_LEAD, LARGE_LEAD = 0.2, 30.0
-_ADDING: dict[str, Any] = {
-    "rounds": 1,
-    "random_start": False,
-    "loss": "lead",
-    "kappa": 0.0,
-    "update": "adam",
-    "momentum": 0.0,
-    "decay": False,
-    "keep": "strongest",
-    "needs_every_view": False,
-    "projection": "step",
-    "penalty": None,
-    "penalty_weight": None,
-    "smallest_by": "penalty",
-    "bisect_penalty": True,
-    "shrink_budget": False,
-    "relaxation": 1.0,
-    "full_schedule": False,
-    "low_precision": True,
+# For added points, in radii of the cloud: their scatter at the start, first step and reach.
+_PLACES = {
+    "surface": (0.005, 0.03, 0.3),
+    "near": (0.02, 0.15, 1.0),
+    "around": (0.3, 0.3, 2.0),
+    "far": (1.0, 1.5, 10.0),
 }
 
 
@@ -47,12 +34,18 @@ class Stage(NamedTuple):
     within: float = inf
 
 
+# By ``Stage.within``: the nearer a cloud is to falling, the more passes it gets.
+Tiers = dict[float, list[Stage]]
+
+
 def stages(budget: Budget, lead: float) -> list[Stage]:
     """``lead`` is the number of logits by which a success is enough."""
-    return _changing_points(lead) if isinstance(budget, Points) else _moving_points(lead)
+    is_count = isinstance(budget, Points)
+    tiers = _changing_points(int(budget.epsilon), lead) if is_count else _moving_points(lead)
+    return [stage._replace(within=within) for within, tier in tiers.items() for stage in tier]
 
 
-def _moving_points(lead: float) -> list[Stage]:
+def _moving_points(lead: float) -> Tiers:
     def descent(steps: int, first_step: float, momentum: float, **settings: Any) -> Descent:
         settings = {"lead": lead} | settings
         return Descent(steps=steps, first_step=first_step, momentum=momentum, **settings)
@@ -72,8 +65,7 @@ def _moving_points(lead: float) -> list[Stage]:
         Stage(descent(25, 0.7, 0.8, lead=None, softness=0.5, smoothing=0.7, warp=0.2)),
         Stage(descent(20, 0.5, 0.5, softness=0.3, knee=1), start="previous"),
     ]
-    # By ``Stage.within``: the nearer a cloud is to falling, the more passes it gets.
-    tiers = {
+    return {
         inf: [
             Stage(descent(30, 0.7, 0.5, softness=1)),
             Stage(descent(35, 0.6, 0.3, return_every=8, **smooth)),
@@ -92,40 +84,40 @@ def _moving_points(lead: float) -> list[Stage]:
             resumed(60, 0.1, knee=1),
         ],
     }
-    return [stage._replace(within=within) for within, tier in tiers.items() for stage in tier]
 
 
 def averaging_stages(budget: Budget) -> list[Stage]:
     """For a model that answers each pass differently. No lucky iterate is kept, but the last."""
     if isinstance(budget, Points):
-        return [Stage(_far_points(steps, 0.05, LARGE_LEAD, "last")) for steps in (30, 150)]
-    schedules = (15, 0.5, 0.7), (60, 0.3, 0.9), (200, 0.15, 0.95)
-    return [
-        Stage(Descent(steps=steps, first_step=first_step, momentum=momentum, lead=None))
-        for steps, first_step, momentum in schedules
-    ]
+        plan = (20, "near"), (20, "far"), (100, "around")
+        return [Stage(_placing(steps, where, None)) for steps, where in plan]
+    schedules = (15, 0.7, 0.5, 0.5, 0), (50, 0.6, 0.7, 0.5, 0), (130, 0.5, 0.6, 1, 0.5)
+    names = "steps", "first_step", "momentum", "softness", "knee"
+    return [Stage(Descent(lead=None, **dict(zip(names, row, strict=True)))) for row in schedules]
 
 
-def transfer_attack(budget: Budget) -> Attack:
-    """Makes, on another model, the cloud with which the victim's gradient is tested."""
-    return averaging_stages(budget)[1 if isinstance(budget, Points) else 0].attack
+def _changing_points(count: int, lead: float) -> Tiers:
+    def placed(steps: int, where: str, aim: int = 0) -> Stage:
+        return Stage(_placing(steps, where, lead), aim)
+
+    def stride(turns: int) -> int:
+        return max(ceil(count / turns), 1)
+
+    return {
+        inf: [
+            placed(30, "near"),
+            placed(30, "around"),
+            placed(25, "far"),
+            placed(30, "surface"),
+            Stage(Saliency(stride=stride(10), alpha=1)),
+        ],
+        1.0: [placed(30, "around", aim=2), placed(30, "near", aim=3)],
+        0.5: [placed(80, "near"), placed(50, "surface")],
+        0.2: [placed(100, "around"), Stage(Detach(stride=stride(5), candidates=20))],
+    }
 
 
-def _changing_points(lead: float) -> list[Stage]:
-    far = [_far_points(100, rate, lead, "strongest") for rate in (0.03, 0.1, 0.01)]
-    steepest = {"loss": "cross-entropy", "update": "steepest", "learning_rate": 2.5}
-    attach = _adding(Attach, steps=50, chamfer=0.01, **steepest)
-    dropping = [Saliency(stride=5, alpha=1), Detach(stride=5, candidates=20)]
-    penalised = {"loss": "margin", "keep": "smallest", "penalty_weight": 5000.0}
-    near = _adding(AddPoints, steps=500, rounds=10, learning_rate=0.01, **penalised)
-    return list(map(Stage, [*far, attach, *dropping, near]))
-
-
-def _far_points(steps: int, learning_rate: float, lead: float, keep: str) -> Attack:
-    """The budget only counts points, so no penalty holds these near the surface."""
-    return _adding(AddPoints, steps=steps, learning_rate=learning_rate, kappa=lead, keep=keep)
-
-
-def _adding(kind: type[AddPoints], **settings: Any) -> Attack:
-    """Built unchecked, since the check of settings without effect goes by the defaults."""
-    return kind.model_construct(**_ADDING | settings)
+def _placing(steps: int, where: str, lead: float | None) -> Placing:
+    scatter, step, reach = _PLACES[where]
+    settings: dict[str, Any] = {"scatter": scatter, "first_step": step / reach, "reach": reach}
+    return Placing(steps=steps, momentum=0.5, softness=0.5, lead=lead, **settings)

@@ -9,10 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from ...geometry import Clouds
-from ...models import adapt, load_model
 from ..core.attack import Attack
 from ..core.budgets import Ball, Budget, Points
-from ..core.criteria import Untargeted
 from ..core.judge import Proposal
 from ..core.task import Task
 from ..methods.random_search import RandomSearch
@@ -21,7 +19,7 @@ from .cascade import Cascade, starting_at
 from .randomised import is_unsteady, shuffling
 from .straight_through import straight_through
 
-_TEST_QUERIES, _QUERIES = 20, 1000
+_TEST_QUERIES, _QUERIES = 30, 1000
 # An attack without gradients shows them to mislead if it gains this many times what they did.
 _OUTDONE = 1.5
 
@@ -81,19 +79,18 @@ def _follow_gradients(cascade: Cascade, task: Task, eligible: Tensor) -> None:
     may_draw = classifier.is_random or classifier.defense is not None
     averaging = stages.averaging_stages(cascade.budget)
     # Where only the order matters, a cloud that stands in its own order is not worth shuffling.
-    averages_first = may_draw or isinstance(cascade.budget, Points)
-    if cascade.is_unsteady and averages_first:
+    if cascade.is_unsteady and may_draw:
         cascade.run(averaging, shuffling(task), eligible, lasting=True)
     lead = stages.LARGE_LEAD if may_draw else stages.SMALL_LEAD
     cascade.run(stages.stages(cascade.budget, lead), task, eligible)
-    if cascade.is_unsteady and not averages_first:
+    if cascade.is_unsteady and not may_draw:
         cascade.run(averaging, shuffling(task), eligible & ~cascade.stands, lasting=True)
 
 
 def _test_gradients(cascade: Cascade, gradient: Tensor) -> Tensor:
-    """Which of the standing clouds have a masked gradient, by three tests.
+    """Which of the standing clouds have a masked gradient, by two tests.
 
-    Finite differences contradict it; or transfer, or a short random search, outdoes its attacks.
+    Finite differences contradict it, or a short random search outdoes its attacks.
     """
     masked, budget = torch.zeros_like(cascade.stands), cascade.budget
     if not (len(rows := cascade.stands.nonzero()[:, 0]) and budget.epsilon):
@@ -103,19 +100,9 @@ def _test_gradients(cascade: Cascade, gradient: Tensor) -> Tensor:
     floor = masking.unsteadiness(part) if cascade.is_unsteady else torch.zeros_like(clean)
     failed = masking.fails_finite_differences(part, budget, gradient[rows])
     searched = RandomSearch(queries=_TEST_QUERIES).propose(part, budget)
-    for clouds in (_transferred(part, budget), searched):
-        gain = clean - cascade.offer(rows, clouds) - floor
-        failed |= gain > _OUTDONE * gained + 1e-3 * clean.abs()
-    masked[rows] = failed
+    gain = clean - cascade.offer(rows, searched) - floor
+    masked[rows] = failed | (gain > _OUTDONE * gained + 1e-3 * clean.abs())
     return masked
-
-
-def _transferred(task: Task, budget: Budget) -> Clouds:
-    """Made on the bundled PointNet, away from its own predictions, so for any classes."""
-    surrogate = adapt(load_model("pointnet").to(task.points.device))
-    own = task.against(surrogate, Untargeted(surrogate.predict(task.data.points, task.data)))
-    attack = stages.transfer_attack(budget)
-    return attack.propose(replace(own, needs_gradient=False), budget)
 
 
 def _search_without_gradients(cascade: Cascade, masked: Tensor) -> None:
