@@ -50,7 +50,7 @@ def learned_weights(folder):
 def attack_jobs(folder):
     weights, model = learned_weights(folder), Timed(Small())
     for name, kind in ATTACKS.items():
-        if kind is pp.attacks.Standard:  # It has no settings, and its parts are here.
+        if kind is pp.attacks.Standard:  # It cannot be shortened.
             continue
         settings = {key: value for key, value in SHORT.items() if key in kind.model_fields}
         attack = kind(

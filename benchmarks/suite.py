@@ -1,7 +1,6 @@
 """How many clouds the standard suite leaves standing, and the passes that it spends on each.
 
-A pass is one cloud through a model, with or without a gradient: the victim's, and those of the
-PointNet that makes the transferred cloud. The verdict counts too.
+A pass is one cloud through the model, with or without a gradient. The verdict counts too.
 """
 
 import time
@@ -15,9 +14,6 @@ import pointprobe as pp
 from pointprobe.attacks import ATTACKS, Task
 from pointprobe.attacks.core.budgets import parse_budget
 from pointprobe.attacks.methods.learned import LearnedAttack
-
-# Outside any task: the judge's verdict, and the transfer model's class for the clean cloud.
-VERDICTS = 2
 
 options = parser(__doc__)
 options.add_argument("--budget", type=parse_budget, default="linf=0.04")
@@ -40,7 +36,7 @@ def counted_suite(model):
     with patch.object(Task, "logits", counting):
         result = pp.attacks.Standard()(model, data.points, data.labels, budget=given.budget)
     counts = Counter(passes)
-    return result, torch.tensor([counts[row] + VERDICTS for row in range(len(data))]).float()
+    return result, torch.tensor([counts[row] + 1 for row in range(len(data))]).float()
 
 
 def after_every_attack(model, standing):

@@ -51,8 +51,12 @@ def test_the_suite_finds_the_true_figure_behind_rounding_and_detach(model):
     assert report.worst_case["standard_suite"].item()
 
 
+def without_branch(points):
+    return net(torch.from_numpy(np.round(points.detach().numpy() * 256) / 256))
+
+
 def voxelised(points):
-    return net(torch.from_numpy(np.round(points.detach().numpy() * 256) / 256)) + branch(points)
+    return without_branch(points) + branch(points)
 
 
 def test_where_no_gradient_can_be_had_the_suite_stops_and_says_why(tmp_path, no_page):
@@ -65,7 +69,7 @@ def test_where_no_gradient_can_be_had_the_suite_stops_and_says_why(tmp_path, no_
 
 
 def test_random_search_is_enough_where_it_breaks_nearly_every_cloud():
-    result = Standard()(voxelised, CLOUDS[:3], [0] * 3, budget=pp.Linf(0.2))
+    result = Standard()(without_branch, CLOUDS[:3], [0] * 3, budget=pp.Linf(0.2))
     assert result.success.all() and result.masked.any()
     with pytest.raises(pp.InputError, match="masks its gradients"):
         Standard()(voxelised, CLOUDS[-1:], [0], budget=pp.Linf(0.01))

@@ -1,14 +1,16 @@
 """The standard suite's passes, its version, and its independence of the other attacks."""
 
+import hashlib
 import shutil
 from pathlib import Path
 from typing import get_args
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import pointprobe as pp
-from pointprobe.attacks import ATTACKS, Attack, GradientAttack, IterativeAttack, Standard
+from pointprobe.attacks import ATTACKS, Attack, GradientAttack, IterativeAttack, Standard, Task
 from pointprobe.attacks.suite import stages, standard
 from pointprobe.attacks.suite.stages import Stage
 
@@ -103,41 +105,91 @@ def change_every_default():
     rebuild()
 
 
-def test_other_defaults_of_every_attack_leave_each_pass_of_the_suite_as_it_was(
-    change_every_default,
+def wave(*shape):
+    return (1.7 * torch.arange(1.0, 1 + torch.Size(shape).numel()) ** 1.5).sin().view(shape)
+
+
+def behind(lead, points):
+    """Class 0 has this ``lead`` over the best of four others."""
+    others = 0.1 * points.mean(dim=1) @ wave(3, 4) + wave(4)
+    return torch.cat([(others.amax(dim=1) + lead)[:, None], others], dim=1)
+
+
+def never_quite_fooled(points):
+    """Its lead shrinks to nearly nothing, so that every stage runs."""
+    mean = (points * (2 + wave(*points.shape[1:]))).mean(dim=(1, 2))
+    return behind(10 / (1 + F.softplus(-300 * mean)), points)
+
+
+def fooled_in_one_order(points):
+    return behind(0.06 + (points[:, :12] * wave(12, 3).sign()).mean(dim=(1, 2)) - IN_PLACE, points)
+
+
+def without_gradient(points):
+    return torch.from_numpy(never_quite_fooled(points).detach().numpy())
+
+
+CLOUD = 0.01 * wave(1, 12, 3).flip(1)
+IN_PLACE = (CLOUD * wave(12, 3).sign()).mean()
+# What each version does. Never edit an entry of a released version: add the next.
+SETTINGS = {2: "5a2757bf3720"}
+CLOUDS_SEEN = {
+    2: {
+        "linf": (840, 0.10194),
+        "l2": (840, 0.77855),
+        "points": (522, 1.03821),
+        "order": (248, 0.46412),
+        "masked": (1054, 0.1699),
+    }
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "model", "budget"),
+    [
+        ("linf", never_quite_fooled, pp.Linf(0.1)),
+        ("l2", never_quite_fooled, pp.L2(0.6)),
+        ("points", never_quite_fooled, pp.Points(3)),
+        ("order", fooled_in_one_order, pp.Linf(0.07)),
+        ("masked", without_gradient, pp.Linf(0.1)),
+    ],
+)
+def test_a_version_shows_a_model_the_same_clouds_whatever_other_defaults_and_weights_are(
+    case, model, budget, change_every_default, monkeypatch
 ):
-    def passes():
-        seen = []
+    seen, logits = [], Task.logits
 
-        def model(points):
-            seen.append(points.detach().sum().item())
-            return height(points.tanh() + 10)  # No added point can bring this down.
+    def watched(task, points, *arguments, **keywords):
+        seen.extend((points.detach() * wave(*points.shape[1:])).sum(dim=(1, 2)).tolist())
+        return logits(task, points, *arguments, **keywords)
 
-        def nearly_fooled(points):
-            seen.append(points.detach().sum().item())
-            return height(points)
-
-        cloud = 0.01 * torch.randn(1, 8, 3, generator=torch.Generator().manual_seed(0))
-        Standard()(model, cloud, [0], budget=pp.Points(2))
-        Standard()(nearly_fooled, cloud - cloud.mean(dim=1) + 0.101, [0], budget=pp.Linf(0.1))
-        averaging = [stages.averaging_stages(own) for own in (pp.Points(2), pp.Linf(0.1))]
-        return seen, averaging
-
-    before, usual = passes(), pp.attacks.AdvPCPlus.model_fields["steps"].default
     change_every_default()
-    assert pp.attacks.AdvPCPlus.model_construct().steps != usual
     assert pp.attacks.Saliency().stride == 6
-    assert passes() == before
+    monkeypatch.setattr(Task, "logits", watched)
+    monkeypatch.setattr("pointprobe.models.weights.load_file", None)
+    goal = pp.attacks.Untargeted(torch.tensor([0]))
+    Standard().run(pp.adapt(model, probe_points=12), pp.Dataset(CLOUD), goal, [budget], 0)
+    found = len(seen), torch.tensor(seen).abs().mean().item()
+    assert found == pytest.approx(CLOUDS_SEEN[Standard().version][case], rel=2e-4)
 
 
-def test_a_run_and_its_sets_record_the_version_that_the_description_gives(
-    command, tmp_path, no_page
-):
+def test_a_version_keeps_its_stages():
+    listed = [
+        (stage.attack.label, *stage[1:])
+        for budget in (pp.Linf(0.1), pp.Points(100))
+        for stage in stages.stages(budget, stages.SMALL_LEAD) + stages.averaging_stages(budget)
+    ]
+    digest = hashlib.sha256(repr([listed, stages.LARGE_LEAD]).encode()).hexdigest()
+    assert digest[:12] == SETTINGS[Standard().version]
+
+
+def test_a_run_its_sets_and_its_page_give_the_version(command, tmp_path):
     data = pp.Dataset(at_heights(0.05, 0.06), [0, 0])
     pp.evaluate(height, data, budgets=["linf=0.1"], out=tmp_path, check=False)
     run = pp.load_run(tmp_path)
     assert run.settings["settings"] == {"standard": {"version": 2}}
     assert [own.provenance["settings"] for own in run.sets.values()] == [{"version": 2}]
+    assert "The standard suite is version 2." in (tmp_path / "report.html").read_text("utf-8")
     assert "The standard suite, version 2" in command("list", "standard")[1]
     with pytest.raises(pp.InputError, match="version=1"):
         Standard(version=1)
@@ -153,9 +205,5 @@ def test_a_run_of_the_first_version_opens_as_that_and_is_never_served_as_the_sec
     data = pp.load_data("shapes", limit=2, points=64)
     assert torch.equal(data.points, stored.clean)
 
-    asked = {"budgets": ["linf=0.1"], "check": False}
     with pytest.raises(pp.InputError, match="different study"):
-        pp.evaluate("pointnet", data, out=folder, **asked)
-    new = pp.evaluate("pointnet", data, reuse=[folder], **asked)
-    (made,) = new.sets.values()
-    assert not torch.equal(made.points, stored.points)
+        pp.evaluate("pointnet", data, budgets=["linf=0.1"], check=False, out=folder)

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ... import geometry
-from ..core.budgets import Points, PointL2
+from ..core.budgets import PointL2, Points
 from ..core.judge import Proposal
 from ..core.task import Task
 from ..engine.context import Context

@@ -78,10 +78,10 @@ def _moving_points(lead: float) -> Tiers:
         0.5: [restart(60, softness=0.5), resumed(25, 0.2, knee=1)],
         0.2: [*viewed, resumed(60, 0.5, **smooth), aimed(4, 20), resumed(30, 0.2, knee=2)],
         0.08: [
-            restart(100, softness=0.2, smoothing=0.5),
-            restart(80),
-            resumed(60, 0.8, knee=5),
-            resumed(60, 0.1, knee=1),
+            Stage(descent(160, 0.12, 0.55, softness=0.3)),
+            restart(80, softness=0.2, smoothing=0.5),
+            resumed(50, 0.8, knee=5),
+            resumed(50, 0.1, knee=1),
         ],
     }
 

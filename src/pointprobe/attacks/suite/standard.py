@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...geometry import Clouds
 from ..core.attack import Attack
-from ..core.budgets import Ball, Budget, Points
+from ..core.budgets import Ball, Points
 from ..core.judge import Proposal
 from ..core.task import Task
 from ..methods.random_search import RandomSearch
