@@ -4,6 +4,7 @@ Every setting is spelled out here, or is a default of ``Descent``. Any change to
 does makes a new version of the suite.
 """
 
+from functools import partial
 from math import ceil, inf
 from typing import Any, Literal, NamedTuple
 
@@ -91,9 +92,12 @@ def averaging_stages(budget: Budget) -> list[Stage]:
     if isinstance(budget, Points):
         plan = (20, "near"), (20, "far"), (100, "around")
         return [Stage(_placing(steps, where, None)) for steps, where in plan]
-    schedules = (15, 0.7, 0.5, 0.5, 0), (50, 0.6, 0.7, 0.5, 0), (130, 0.5, 0.6, 1, 0.5)
-    names = "steps", "first_step", "momentum", "softness", "knee"
-    return [Stage(Descent(lead=None, **dict(zip(names, row, strict=True)))) for row in schedules]
+    averaging = partial(Descent, lead=None)
+    return [
+        Stage(averaging(steps=15, first_step=0.7, momentum=0.5, softness=0.5)),
+        Stage(averaging(steps=50, first_step=0.6, momentum=0.7, softness=0.5)),
+        Stage(averaging(steps=130, first_step=0.5, momentum=0.6, softness=1, knee=0.5)),
+    ]
 
 
 def _changing_points(count: int, lead: float) -> Tiers:
