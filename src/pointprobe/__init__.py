@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .api import estimate_study, evaluate, load_run, run_study, score
     from .architectures import GAN, Capabilities
     from .attacks import L2, Linf, PointL2, Points
+    from .auditing import audit
     from .corruptions import corrupt
     from .data import Dataset, load_data, load_points, save_set
     from .defenses import load_defense
@@ -30,6 +31,7 @@ __all__ = [
     "Report",
     "adapt",
     "attacks",
+    "audit",
     "corrupt",
     "defenses",
     "estimate_study",
@@ -58,6 +60,7 @@ _HOMES = (
     "attacks",
     "training",
     "api",
+    "auditing",
     "generating",
 )
 

@@ -60,10 +60,10 @@ def test_the_scores_divide_by_the_published_dgcnn(data, tmp_path):
     assert scores["relative_mce"] == pytest.approx(falls / 7)
     page = (tmp_path / "report.html").read_text()
     for text in (repr(report), page):
-        assert "mCE 2.270" in text and "published DGCNN" in " ".join(text.split())
+        assert "2.270" in text and "published DGCNN" in " ".join(text.split())
     assert "<h2>Attacks" not in page and "viewer-data" not in page
     assert len(pd.read_csv(tmp_path / "corruptions.csv")) == 35
-    assert not list(tmp_path.rglob("*.npz"))
+    assert not list(tmp_path.glob("*/*.npz"))
     again = pp.load_run(tmp_path)
     assert repr(again) == repr(report) and again.corruptions.equals(report.corruptions)
 
@@ -82,9 +82,9 @@ def test_corruptions_change_nothing_about_the_attacks(data, tmp_path, no_page):
     model = adapted(needs_all_points)
     settings = {"attacks": ["fgsm", "noise"], "budgets": ["linf=0.01"], "out": tmp_path}
     alone = pp.evaluate(model, data, **settings)
-    files = sorted(tmp_path.rglob("*.npz"))
+    files = sorted(tmp_path.glob("*/*.npz"))
     both = pp.evaluate(model, data, corruptions=["drop-global"], **settings)
-    assert sorted(tmp_path.rglob("*.npz")) == files
+    assert sorted(tmp_path.glob("*/*.npz")) == files
     for report in (both, pp.load_run(tmp_path)):
         assert report.corruptions["accuracy"].tolist() == [0] * 5
         assert report.worst_case.equals(alone.worst_case) and shortfall_of(report, 1) is None

@@ -45,7 +45,9 @@ def evaluate(command, tmp_path, monkeypatch):
 
 def test_only_the_suite_gives_a_worst_case(evaluate):
     status, out, _ = evaluate("--limit 2 --fail-under 100")
-    assert status == 0 and "Worst-case accuracy within linf=0.04: 100.0%" in " ".join(out.split())
+    out = " ".join(out.split())
+    assert status == 0 and "(linf=0.04) 100%" in out and "linf=0.04: This limit" in out
+    assert "The worst case, found by the standard suite" in out
     for options in ("--attack fgsm", "--limit 2 --target random"):
         out = " ".join(evaluate(options)[1].split())
         assert "orst" not in out and "under these" in out
@@ -55,7 +57,7 @@ def test_an_attack_without_a_budget_counts(evaluate):
     status, out, errors = evaluate("--attack noise --attack tsi --fail-under 80")
     assert status == 3
     assert "that fit no budget is 0.0%" in errors
-    assert "that fit no budget: 0.0%" in " ".join(out.split())
+    assert "(no budget) 0%" in " ".join(out.split())
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from io import TextIOWrapper
 import typer
 
 from ..errors import InputError, describe
-from . import attacking, generating, inspecting, listing, studies, training
+from . import attacking, auditing, generating, inspecting, listing, studies, training
+from .running import typed
 
 app = typer.Typer(
     help="Show how a 3D point-cloud classifier fails under attack, and help harden it.",
@@ -15,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(auditing.audit)
 app.command()(attacking.evaluate)
 app.command()(studies.run)
 app.command()(studies.reproduce)
@@ -29,6 +31,7 @@ app.command("list")(listing.list_available)
 
 def run(arguments: list[str]) -> int:
     """Run a command, and return its exit status. Every failure is one line on standard error."""
+    typed.set(arguments)
     try:
         return app(arguments or ["--help"], prog_name="pointprobe", standalone_mode=False) or 0
     except Exception as error:

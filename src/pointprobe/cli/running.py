@@ -1,13 +1,16 @@
 """What the commands that run a study share: progress, the guard for CI, and the last lines."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from typer import Exit
 
 from ..errors import InputError
+from .options import ModelOptions
 
 if TYPE_CHECKING:
     from ..pipeline.experiment import Observer
@@ -16,6 +19,26 @@ if TYPE_CHECKING:
 
 # Apart from 1 and 2, which mean that there is no result.
 BELOW_THRESHOLD = 3
+# The arguments of the command that is running.
+typed: ContextVar[Sequence[str]] = ContextVar("typed", default=())
+_DATA_OPTIONS = ("data", "split", "points", "up", "labels", "class", "unit")
+
+
+def _set_up() -> list[tuple[str, ...]] | None:
+    """The options that name the model and the data, for a command that has such."""
+    words = iter(typed.get())
+    if next(words, None) not in ("audit", "evaluate"):
+        return None
+    names = ["model", "arg", *_DATA_OPTIONS, *(own.name for own in fields(ModelOptions))]
+    flags = {f"--{name.replace('_', '-')}" for name in names}
+    found: list[tuple[str, ...]] = []
+    for word in words:
+        flag, has_value, value = word.partition("=")
+        if flag in ("--normals", "--no-normals"):
+            found.append((flag,))
+        elif flag in flags:
+            found.append((flag, value if has_value else next(words)))
+    return found
 
 
 @contextmanager
@@ -46,10 +69,12 @@ def watching() -> Iterator["Observer"]:
 
     try:
         yield Observer(
-            note=lambda note: tqdm.write(note, sys.stderr),
+            # A log has no bar to clear and draw again.
+            note=lambda note: (tqdm.write if sys.stderr.isatty() else print)(note, file=sys.stderr),
             begin=begin,
             advance=lambda seconds: bars[0].update(seconds),
             figure=lambda text: bars[0].set_postfix_str(f"so far {text}", refresh=False),
+            options=_set_up(),
         )
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
@@ -107,6 +132,10 @@ def guard(report: "Report", least: float | None) -> None:
     """Fail if the accuracy under the attacks is below ``least``, or if the run cannot show it."""
     from ..pipeline.guard import shortfall_of
 
-    if least is not None and (reason := shortfall_of(report, least)):
+    fail(None if least is None else shortfall_of(report, least))
+
+
+def fail(reason: str | None) -> None:
+    if reason:
         print(f"failed: {reason}", file=sys.stderr)
         raise Exit(BELOW_THRESHOLD)

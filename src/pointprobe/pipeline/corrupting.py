@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from ..corruptions.applying import corrupted_set, derived
 from ..corruptions.published import read_clouds
 from ..data import Dataset
+from ..data.drawing import DRAWN_POINTS, thinned
 from ..geometry import Clouds
 from .manifest import Evaluator, SetEntry
 from .sources import Made, Source, Workplace
@@ -29,6 +33,31 @@ def severity_of(entry: SetEntry) -> int:
     return int(entry.budget.removeprefix(SEVERITY))
 
 
+def failures(rows: pd.DataFrame, model: str) -> pd.DataFrame:
+    """For each corruption, the row of one cloud that it broke: at the middle severity, or near."""
+    if rows.empty:
+        return rows
+    rows = rows[(rows["model"] == model) & rows["clean_correct"] & ~rows["correct"]]
+    rows = rows.sort_values("severity", key=lambda levels: (levels - 3).abs(), kind="stable")
+    return rows.drop_duplicates("corruption")
+
+
+def failed_clouds(sources: Sequence[Source], rows: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The clouds of ``failures``, made again, by corruption."""
+    makers = {
+        (entry.attack, severity_of(entry), entry.seed): (source, entry)
+        for source in sources
+        if isinstance(source, CorruptionSource)
+        for entry in source.sets
+    }
+    found = {}
+    for row in rows.itertuples():
+        source, entry = makers[row.corruption, row.severity, row.seed]
+        (made,) = source.part(slice(row.cloud, row.cloud + 1), [entry]).corrupted()
+        found[entry.attack] = thinned(made.points[0].numpy(force=True), DRAWN_POINTS)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class CorruptionSource(Source):
     """One corruption of ``data``, with a set for each severity."""
@@ -38,6 +67,9 @@ class CorruptionSource(Source):
     is_stored = False
 
     def make(self, place: Workplace) -> list[Made]:
+        return self.corrupted()
+
+    def corrupted(self) -> list[Made]:
         versions = [
             corrupted_set(self.data, entry.attack, severity_of(entry), entry.seed, self.first)
             for entry in self.sets
@@ -58,6 +90,6 @@ class PublishedSource(CorruptionSource):
 
     files: Mapping[tuple[str, int], Path] = field(default_factory=dict)
 
-    def make(self, place: Workplace) -> list[Made]:
+    def corrupted(self) -> list[Made]:
         rows = slice(self.first, self.first + len(self.data))
         return [Made(read_clouds(self.files[e.attack, severity_of(e)], rows)) for e in self.sets]

@@ -13,6 +13,7 @@ from .costs import Costs
 from .identity import data_record, digest, versions
 from .manifest import Evaluator, Manifest, SetEntry
 from .parts import Parts
+from .results import Results
 from .scorer import Scorer
 from .sources import Source
 
@@ -36,6 +37,10 @@ class Observer:
     figure: Callable[[str], None] = _ignore
     # The steps of any training.
     progress: Progress = _ignore
+    # Given a function for the results of the whole sets, as each ends after the corruptions.
+    results: Callable[[Callable[[], Results]], None] = _ignore
+    # How the watcher's command line named the model and the data, if there is one.
+    options: list[tuple[str, ...]] | None = None
 
 
 class Preparation(NamedTuple):

@@ -1,5 +1,7 @@
 """A guard for CI, which passes only on evidence."""
 
+from collections.abc import Mapping
+
 import pandas as pd
 
 from ..errors import InputError
@@ -13,6 +15,8 @@ def shortfall_of(results: Results, least: float) -> str | None:
     Every attack on a model as deployed counts: behind its defences, if the run has any. A run that
     is no evidence either way raises an error.
     """
+    if results.manifest.audit:
+        return audit_shortfall(results, {None: least})
     if (rows := results.unions).empty:
         raise InputError("--fail-under needs attacks that were made for the model")
     is_defended = rows["defense"] != NONE
@@ -28,6 +32,26 @@ def shortfall_of(results: Results, least: float) -> str | None:
     if row["standard_suite"]:
         what = f"worst-case accuracy of {model}"
     return f"the {what} {scope} is {row['robust_accuracy']:.1%}, under {100 * least:g}%"
+
+
+def audit_shortfall(results: Results, limits: Mapping[str | None, float]) -> str | None:
+    """As ``shortfall_of``, with a least accuracy by threat. That of None is for every attack."""
+    manifest, rows = results.manifest, results.scorecard
+    rows = rows[rows["model"] == manifest.victims[0]].set_index("threat")
+    failures = [
+        f"{accuracy:.1%} under the threat {threat}, less than {100 * least:g}%"
+        for name, least in limits.items()
+        for threat, accuracy in rows["accuracy"].items()
+        if (threat == name or (name is None and rows["kind"][threat] == "attack"))
+        and accuracy < least - 1e-12
+    ]
+    if failures:
+        return f"the accuracy of {manifest.victims[0]} is {'; '.join(failures)}"
+    if manifest.faults:
+        raise InputError(f"--fail-under cannot pass: {manifest.faults[0].removesuffix('.')}")
+    if unknown := [name for name in limits if name and name not in rows.index]:
+        raise InputError(f"--fail-under cannot pass: this audit has no figure for {unknown[0]}")
+    return None
 
 
 def _missing_evidence(results: Results, rows: pd.DataFrame) -> str | None:

@@ -97,6 +97,29 @@ class PartRecord(BaseModel):
     is_built_in: bool = False
 
 
+class AuditedThreat(BaseModel):
+    """One of an audit's attacks."""
+
+    attack: str
+    # The budget of its sets, which is where a search for the smallest one gives up.
+    budget: str = NONE
+    # The size at which accuracy is stated: in the common frame, in points or in degrees.
+    stated: float
+    # Whether it searches for each cloud's smallest budget.
+    has_curve: bool = False
+
+
+class AuditRecord(BaseModel):
+    """The protocol of an audit, whose first victim is the audited model."""
+
+    version: int
+    threats: dict[str, AuditedThreat]
+    # Of the data's own lengths, or None if it came normalised.
+    unit: str | None = None
+    # The model on which the clouds for transfer were made.
+    surrogate: str | None = None
+
+
 class Manifest(BaseModel):
     """A run of any kind, in the current format."""
 
@@ -112,6 +135,9 @@ class Manifest(BaseModel):
     resumable: bool = True
     title: str = ""
     paper: list[str] = []
+    audit: AuditRecord | None = None
+    # The options with which a command named the model and the data, for suggesting the next one.
+    options: list[tuple[str, ...]] | None = None
 
     data: DataRecord
     model_labelled: bool = False
@@ -146,6 +172,11 @@ class Manifest(BaseModel):
     @property
     def scored(self) -> bool:
         return self.kind == "score"
+
+    @property
+    def subjects(self) -> list[str]:
+        """The models that the run is about. The others are references, or show transfer."""
+        return self.victims[:1] if self.audit else self.victims
 
     @property
     def corruption_sets(self) -> list[SetEntry]:

@@ -1,7 +1,7 @@
 """The table of one row a cloud and evaluator, gathered as jobs end."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,17 @@ class Outcomes:
     def __init__(self) -> None:
         # By set, then by the position of a job's first cloud: the columns of each evaluator.
         self._found: dict[Any, dict[int, list[Columns]]] = defaultdict(dict)
+        # Results are counted again as each set ends.
+        self._tables: dict[Any, list[pd.DataFrame]] = {}
 
     def add(self, entry: SetEntry, first: int, columns: list[Columns]) -> None:
         self._found[entry.place][first] = columns
+        self._tables.pop(entry.place, None)
+
+    def is_whole(self, entry: SetEntry) -> bool:
+        return (
+            sum(len(found[0]["id"]) for found in self._found[entry.place].values()) == entry.clouds
+        )
 
     def so_far(self, entry: SetEntry) -> str:
         """The figure of a set that is being made, on the model that it is made for."""
@@ -45,23 +53,29 @@ class Outcomes:
         return f"{entry.attack}{within} fools {entry.victim}{behind} on {count}"
 
     def table(self, sets: Sequence[SetEntry]) -> pd.DataFrame:
-        tables = []
         for entry in sets:
-            jobs = [columns for _, columns in sorted(self._found[entry.place].items())]
-            for place, evaluator in enumerate(entry.evaluators):
-                keys = {
-                    "victim": entry.victim,
-                    "attack": entry.attack,
-                    "budget": entry.budget,
-                    "defense": evaluator.defense,
-                    "attacker": entry.attacker_for(evaluator),
-                    "evaluated_on": evaluator.model,
-                    "seed": entry.seed,
-                    "kept": entry.kept,
-                }
-                own = [columns[place] for columns in jobs]
-                found = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
-                if entry.label is not None:
-                    found["label"] = np.full(len(found["id"]), entry.label, object)
-                tables.append(pd.DataFrame(keys | found).astype(dict.fromkeys(FLAGS, "boolean")))
-        return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+            if entry.place not in self._tables:
+                self._tables[entry.place] = list(self._tables_of(entry))
+        tables = [table for entry in sets for table in self._tables[entry.place]]
+        if not tables:
+            return pd.DataFrame()
+        return pd.concat(tables, ignore_index=True).astype(dict.fromkeys(FLAGS, "boolean"))
+
+    def _tables_of(self, entry: SetEntry) -> Iterator[pd.DataFrame]:
+        jobs = [columns for _, columns in sorted(self._found[entry.place].items())]
+        for place, evaluator in enumerate(entry.evaluators):
+            keys = {
+                "victim": entry.victim,
+                "attack": entry.attack,
+                "budget": entry.budget,
+                "defense": evaluator.defense,
+                "attacker": entry.attacker_for(evaluator),
+                "evaluated_on": evaluator.model,
+                "seed": entry.seed,
+                "kept": entry.kept,
+            }
+            own = [columns[place] for columns in jobs]
+            found = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+            if entry.label is not None:
+                found["label"] = np.full(len(found["id"]), entry.label, object)
+            yield pd.DataFrame(keys | found)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..data import Dataset
+from . import curves, threats
 from .corruption_rates import accuracies, scores
 from .manifest import Evaluator, Manifest, SetEntry
 from .rates import summarise, worst_case
@@ -44,6 +45,8 @@ class Results:
     folder: Path | None = None
     # Likewise for the corrupted sets, which are kept apart from all of the above.
     corrupted: pd.DataFrame = field(default_factory=pd.DataFrame)
+    # For pictures: one cloud of each corruption that fooled the first victim.
+    corrupted_failures: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,7 +84,7 @@ class Results:
         """Each victim's accuracy under the union of the attacks within each budget.
 
         It is a worst case only in the rows marked ``standard_suite``. A scored set has no rows,
-        since it was not made for the models that classified it.
+        since it was not made for the models that classified it. An audit has ``curves`` instead.
         """
         table = self.unions
         return (
@@ -93,13 +96,36 @@ class Results:
     @cached_property
     def unions(self) -> pd.DataFrame:
         """``worst_case``, with a further row for the attacks that fit no budget."""
-        if self.manifest.scored or self.clouds.empty:
+        if self.manifest.scored or self.manifest.audit or self.clouds.empty:
             return pd.DataFrame()
         is_sound = not (self.manifest.faults or self.clouds["target"].notna().any())
         suites = {
             (*e.opponent, e.budget, e.seed) for e in self.manifest.sets if e.is_suite and is_sound
         }
         return self._with_data(worst_case(self.clouds, suites))
+
+    @cached_property
+    def standing(self) -> pd.DataFrame:
+        """The rows behind the scorecard. A scored set has none, since its threat is unknown."""
+        if self.manifest.scored:
+            return pd.DataFrame()
+        return threats.standing(self.manifest, self.clouds, self.corrupted)
+
+    @cached_property
+    def scorecard(self) -> pd.DataFrame:
+        if self.standing.empty:
+            return pd.DataFrame()
+        return self._with_data(threats.scorecard(self.standing, self.smallest_budgets))
+
+    @cached_property
+    def smallest_budgets(self) -> pd.DataFrame:
+        audit = self.manifest.audit
+        return curves.smallest_budgets(self.clouds, audit) if audit else pd.DataFrame()
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        found = self.smallest_budgets
+        return curves.curves(found) if len(found) else pd.DataFrame()
 
     def _with_data(self, table: pd.DataFrame) -> pd.DataFrame:
         if len(table):

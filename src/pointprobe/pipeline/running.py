@@ -16,6 +16,7 @@ from ..attacks.core.judge import masking_doubt
 from ..data import Dataset, load_data, save_set
 from ..errors import InputError
 from ..files import atomic
+from .corrupting import failed_clouds, failures
 from .corruption_rates import corrupted_rows
 from .executors import Finished, connect, run_here, run_on_cluster
 from .experiment import Experiment, Observer
@@ -55,6 +56,7 @@ def finished(
             check_folder(folder)
             earlier = check_extends(experiment.manifest, folder)
         manifest, store = continuing(experiment.manifest, earlier), Store(folder, reuse)
+        manifest.options = observer.options
         if folder in store.changed_files:
             raise DifferentStudy(folder, f"{store.changed_files[folder]} has changed")
         for line in manifest.notes + manifest.doubts:
@@ -77,9 +79,7 @@ def finished(
                 write_manifest(folder, manifest)
             _make_missing(planner, execute, outcomes, observer)
 
-        clouds = outcomes.table(manifest.adversarial_sets)
-        corrupted = corrupted_rows(outcomes.table(manifest.corruption_sets))
-        _review_gradients(manifest, clouds, stop=experiment.check)
+        results = _results(manifest, outcomes, stop=experiment.check)
         sources = {entry.place: source for source in experiment.sources for entry in source.sets}
         readers = {
             entry: partial(
@@ -92,7 +92,25 @@ def finished(
             for entry, read in readers.items():
                 _save_set(read(), store.whole(experiment.name_of(entry)).weights, entry, folder)
             write_manifest(folder, manifest)
-        yield Results(manifest, clouds, Sets(readers), folder, corrupted)
+        pictured = failed_clouds(
+            experiment.sources, failures(results.corrupted, manifest.victims[0])
+        )
+        yield replace(results, sets=Sets(readers), folder=folder, corrupted_failures=pictured)
+
+
+def _results(manifest: Manifest, outcomes: Outcomes, *, stop: bool) -> Results:
+    clouds = outcomes.table(manifest.adversarial_sets)
+    corrupted = corrupted_rows(outcomes.table(manifest.corruption_sets))
+    if manifest.audit:
+        _review_searches(manifest, clouds)
+    else:
+        _review_gradients(manifest, clouds, stop=stop)
+    return Results(manifest, clouds, Sets({}), None, corrupted)
+
+
+def _results_so_far(manifest: Manifest, outcomes: Outcomes) -> Results:
+    whole = list(filter(outcomes.is_whole, manifest.sets))
+    return _results(manifest.model_copy(update={"sets": whole}, deep=True), outcomes, stop=False)
 
 
 @contextmanager
@@ -141,6 +159,18 @@ def _make_missing(
         for entry, columns in zip(part.sets, done.columns, strict=True):
             outcomes.add(entry, part.first, columns)
         observer.figure(outcomes.so_far(part.sets[-1]))
+        if all(map(outcomes.is_whole, [*part.sets, *manifest.corruption_sets])):
+            observer.results(partial(_results_so_far, manifest, outcomes))
+
+
+def _review_searches(manifest: Manifest, clouds: pd.DataFrame) -> None:
+    """Behind a masked gradient, a cloud that fell might have fallen to far less."""
+    if clouds.empty:
+        return
+    victim = manifest.victims[0]
+    is_masked = clouds[clouds["victim"] == victim].groupby("cloud")["masked"].any()
+    if doubt := masking_doubt(torch.tensor(is_masked.to_numpy(bool))):
+        manifest.add_fault(f"{victim} {doubt}.")
 
 
 def _review_gradients(manifest: Manifest, clouds: pd.DataFrame, *, stop: bool) -> None:

@@ -159,8 +159,9 @@ class AttackSource(Source):
         made = []
         for (proposed, steps, masked), budget in zip(proposals, budgets, strict=True):
             points = enforced(data, proposed, budget)
-            # The suite has tested the gradient already, and our own kernels' need no test.
-            if not (attack.is_suite or classifier.capabilities.batch_invariant) and steps.any():
+            # Some have tested the gradient already, and our own kernels' need no test.
+            is_tested = attack.is_suite or attack.finds_smallest
+            if not (is_tested or classifier.capabilities.batch_invariant) and steps.any():
                 stands = ~criterion.is_met(classifier.verdict_logits(points, data, entry.seed))
                 masked = masked_clouds(classifier, data, criterion, budget, stands, self.first)
             made.append(Made(points, steps, masked))

@@ -10,7 +10,17 @@ from ..errors import InputError
 from ..pipeline.manifest import NONE
 from ..pipeline.results import Results
 from .corruption_tables import part_of
-from .pairing import ATTACK, BENCHMARK, BUDGET, CLEAN, CORRUPTION, differences, judged, verdicts
+from .pairing import (
+    ATTACK,
+    BENCHMARK,
+    BUDGET,
+    CLEAN,
+    CORRUPTION,
+    THREAT,
+    differences,
+    judged,
+    verdicts,
+)
 from .significance import LEVEL
 from .tables import accuracy_name, behind, number, subject_line
 
@@ -37,7 +47,7 @@ class Comparison:
     def __init__(self, before: Results, after: Results) -> None:
         self.runs = {"before": before, "after": after}
         self.models = {
-            side: list(run.manifest.models) if run.manifest.scored else run.manifest.victims
+            side: list(run.manifest.models) if run.manifest.scored else run.manifest.subjects
             for side, run in self.runs.items()
         }
         self.names = self._names()
@@ -47,7 +57,7 @@ class Comparison:
         found = differences(self._verdicts("before"), self._verdicts("after"), self.is_paired)
         if found.empty or (found["kind"] == CLEAN).all():
             raise InputError("the two runs share no model under one budget, attack or corruption")
-        overall = found[found["kind"].isin([CLEAN, BUDGET, BENCHMARK])]
+        overall = found[found["kind"].isin([CLEAN, BUDGET, THREAT, BENCHMARK])]
         if (is_subject := overall["model"].isin([self.pair, *self.models["after"]])).any():
             overall = overall[is_subject]
         subject = overall.groupby(["model", "defense"], sort=False).ngroup()
@@ -84,6 +94,8 @@ class Comparison:
             adaptive = ", adaptive" if row["attacker"] == "adaptive" else ""
             budget = "" if row["budget"] == NONE else f", {row['budget']}"
             return row["under"] + budget + adaptive + source
+        if row["kind"] == THREAT:
+            return f"the threat {row['under']}"
         if row["kind"] == BENCHMARK:
             return part_of(row["under"], row["sets"])
         return row["under"] or "clean clouds"

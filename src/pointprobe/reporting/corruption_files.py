@@ -1,10 +1,13 @@
 """A run folder's tables of corruptions."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..files import atomic, reading
 from ..pipeline.corrupting import severity_of
 from ..pipeline.corruption_rates import SET_KEYS
 from ..pipeline.manifest import Manifest
@@ -12,6 +15,7 @@ from ..pipeline.results import Results
 from .sheets import read_csv
 
 _PER_CLOUD = "corruptions_per_cloud"
+_FAILURES = "corruptions_pictured.npz"
 _TYPES = dict.fromkeys(["seed", "severity", "cloud"], "int64") | dict.fromkeys(
     ["clean_correct", "correct"], "boolean"
 )
@@ -24,6 +28,20 @@ def corruption_sheets(results: Results) -> dict[str, pd.DataFrame]:
         "corruption_scores": results.corruption_scores,
         _PER_CLOUD: results.corrupted,
     }
+
+
+def write_failures(results: Results, folder: Path) -> None:
+    if results.corrupted_failures:
+        with atomic(folder / _FAILURES) as scratch, scratch.open("wb") as output:
+            arrays: dict[str, Any] = dict(results.corrupted_failures)
+            np.savez(output, **arrays)
+
+
+def read_failures(folder: Path) -> dict[str, np.ndarray]:
+    if not (path := folder / _FAILURES).exists():
+        return {}
+    with reading(path), np.load(path) as arrays:
+        return dict(arrays)
 
 
 def read_corrupted(folder: Path, manifest: Manifest) -> tuple[pd.DataFrame, bool]:

@@ -16,7 +16,7 @@ from ..pipeline.outcomes import FLAGS
 from ..pipeline.rates import DISTANCES, ROW_KEYS
 from ..pipeline.results import Sets
 from ..studies.generative.results import Made
-from .corruption_files import read_corrupted
+from .corruption_files import read_corrupted, read_failures
 from .generation import QUALITIES, GenerationReport
 from .report import Report
 from .sheets import read_csv
@@ -51,7 +51,7 @@ def load_run(folder: str | PathLike[str]) -> Any:
     if not has_all_corrupted:
         manifest.add_fault(_UNFINISHED)
     if len(corrupted) and not manifest.adversarial_sets:
-        return Report(manifest, pd.DataFrame(), Sets({}), folder, corrupted)
+        return Report(manifest, pd.DataFrame(), Sets({}), folder, corrupted, read_failures(folder))
     if not path.exists():
         raise InputError(f"{folder} has not finished; repeat the command that began it")
     if manifest.kind == "generation":
@@ -85,6 +85,7 @@ def load_run(folder: str | PathLike[str]) -> Any:
         Sets(_readers([e for e in wanted if wanted[e][0] in counts], folder)),
         folder,
         corrupted,
+        read_failures(folder),
     )
 
 

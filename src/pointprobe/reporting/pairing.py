@@ -9,6 +9,7 @@ from ..corruptions.registry import benchmark_of
 from ..pipeline.manifest import NONE
 from ..pipeline.rates import ROW_KEYS, survivors, unions
 from ..pipeline.results import Results
+from ..pipeline.threats import audited, damage_of
 from .significance import beyond_chance, paired_p_value
 
 CLEAN, BUDGET, BENCHMARK, ATTACK, CORRUPTION = (
@@ -18,6 +19,8 @@ CLEAN, BUDGET, BENCHMARK, ATTACK, CORRUPTION = (
     "attack",
     "corruption",
 )
+# Of an audit's scorecard.
+THREAT = "threat"
 # What a figure is of. ``under`` is a budget, a benchmark, an attack or a corruption, by ``kind``.
 KEYS = ["kind", "model", "defense", "under", "budget", "source", "attacker"]
 # Of which a figure may hold several for each cloud.
@@ -45,7 +48,13 @@ def _verdicts(run: Results) -> Iterator[pd.DataFrame]:
     for keys, rows in unions(run.clouds) if len(run.unions) else ():
         found = survivors(rows, keys["budget"]).reset_index().assign(**keys)
         yield found.assign(kind=BUDGET, model=keys["victim"], right=found["survives"])
-    if len(attacked):
+    if audit := run.manifest.audit:
+        for rows in audited(audit, run.clouds):  # Transfer compares only from one surrogate.
+            source = np.where(rows["threat"] == "transfer", str(audit.surrogate), "")
+            yield rows.assign(
+                kind=THREAT, under=rows["threat"], source=source, seed=run.manifest.seeds[0]
+            )
+    elif len(attacked):
         # A scored set may have no clean clouds.
         right = attacked["correct"] & attacked["clean_correct"].fillna(True)
         rows = attacked[[*ROW_KEYS, "model", "cloud"]]
@@ -55,6 +64,8 @@ def _verdicts(run: Results) -> Iterator[pd.DataFrame]:
         rows = corrupted.assign(
             right=corrupted["correct"], set=names + corrupted["severity"].astype(str)
         )
+        if audit:
+            yield rows.assign(kind=THREAT, under=names.map(damage_of))
         yield rows.assign(kind=BENCHMARK, under=names.map(lambda name: benchmark_of(name) or NONE))
         yield rows.assign(kind=CORRUPTION, under=names)
 

@@ -87,7 +87,7 @@ class _Author:
         self.results, self.names = results, names
 
     def tables(self) -> Iterator[tuple[str, PaperTable]]:
-        if len(self.results.summary):
+        if len(self.results.summary) and not self.results.manifest.audit:
             yield from self._attack_tables()
         if len(sets := self.results.corruptions):
             yield "corruptions", self._corruptions(sets)

@@ -2,6 +2,8 @@
 
 import textwrap
 from collections.abc import Mapping
+from dataclasses import fields
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -14,19 +16,26 @@ from ..pipeline.folders import locked, write_manifest
 from ..pipeline.migrations import MANIFEST
 from ..pipeline.results import Results
 from . import corruption_tables, published
-from .corruption_files import corruption_sheets
+from .corruption_files import corruption_sheets, write_failures
 from .paper_table import PaperTable
 from .paper_tables import paper_tables, write_paper_tables
+from .scorecard import WIDTH, Scorecard, as_html, as_text
 from .sheets import write_csv
-from .tables import LEGEND, SPELLED_OUT, headlines, readable, readable_worst_case, subject_line
+from .tables import LEGEND, readable, subject_line
 
 _PRINTED_ROWS = 40
+_AUDIT_TABLES = ("scorecard", "smallest_budgets", "curves")
 
 
 class Report(Results):
-    """What ``evaluate``, ``run_study``, ``score`` and ``load_run`` return. It prints as a table.
+    """What ``audit``, ``evaluate``, ``run_study``, ``score`` and ``load_run`` return.
+
+    It prints as a scorecard, and but for an audit as a table too.
 
     Attributes:
+        scorecard: A DataFrame with a row for each threat, model and defence.
+        smallest_budgets: For an audit, one with the least that broke each cloud, by threat.
+        curves: For an audit, one with the accuracy at every budget where it falls.
         summary: A DataFrame with a row for each victim, attack, budget, defence, model and seed.
         worst_case: One with each victim's accuracy under all the attacks within each budget.
         clouds: One with a row for each cloud of each row of ``summary``.
@@ -46,42 +55,52 @@ class Report(Results):
 
     @classmethod
     def of(cls, results: Results) -> "Report":
-        return cls(
-            results.manifest, results.clouds, results.sets, results.folder, results.corrupted
-        )
+        return cls(*(getattr(results, own.name) for own in fields(Results)))
+
+    @cached_property
+    def _card(self) -> Scorecard | None:
+        return Scorecard.of(self)
 
     def _brief(self) -> list[str | pd.DataFrame]:
-        """What a terminal or a notebook shows."""
+        """What a terminal or a notebook shows, beside any scorecard."""
         parts: list[Any] = [subject_line(self)]
+        if self.manifest.audit:
+            return parts
         if tables := published.readable(self):
             for name, table in tables.items():
                 parts += [name.replace("_", " ").capitalize(), table]
             parts.append(published.LEGEND)
         elif 0 < len(self.summary) <= _PRINTED_ROWS:
             parts += [readable(self.summary), LEGEND]
-        elif len(self.worst_case) > SPELLED_OUT:
-            parts.append(readable_worst_case(self))
         if len(self.corrupted):
             table = corruption_tables.by_severity(self)
             if len(table) > _PRINTED_ROWS:
                 table = corruption_tables.readable_scores(self)
             parts += [table, corruption_tables.legend(self)]
-        return [*parts, *self._headlines(), *(f"Doubt: {doubt}" for doubt in self.doubts)]
+            parts += corruption_tables.headlines(self)
+        return parts
 
-    def _headlines(self) -> list[str]:
-        return headlines(self) + corruption_tables.headlines(self)
+    def _doubts(self) -> list[str]:
+        return [f"Doubt: {doubt}" for doubt in self.doubts]
 
     def __repr__(self) -> str:
-        return "\n\n".join(
-            textwrap.fill(part, 100) if isinstance(part, str) else part.to_string(index=False)
+        """The scorecard and the doubts come last, so that they stay on the screen."""
+        parts = [
+            textwrap.fill(part, WIDTH) if isinstance(part, str) else part.to_string(index=False)
             for part in self._brief()
-        )
+        ]
+        if self._card:
+            parts.append(as_text(self._card, is_audit=self.manifest.audit is not None))
+        return "\n\n".join([*parts, *(textwrap.fill(doubt, WIDTH) for doubt in self._doubts())])
 
     def _repr_html_(self) -> str:
-        return "\n".join(
+        subject, *parts = (
             f"<p>{escape(part)}</p>" if isinstance(part, str) else part.to_html(index=False)
             for part in self._brief()
         )
+        doubts = [f"<p>{escape(doubt)}</p>" for doubt in self._doubts()]
+        card = [as_html(self._card, self)] if self._card else []
+        return "\n".join([subject, *doubts, *card, *parts])
 
     def html(self, parts_folder: Path | None = None) -> str:
         """One self-contained page. Its figures and tables are also saved in ``parts_folder``."""
@@ -99,7 +118,8 @@ class Report(Results):
             pngs,
             title=self.manifest.title,
             subject=subject_line(self),
-            headlines=self._headlines(),
+            scorecard=as_html(self._card, self) if self._card else None,
+            headlines=corruption_tables.headlines(self),
             doubts=self.doubts,
             synthetic=self.manifest.data.synthetic,
             viewer=viewer_data(self) if self.sets else None,
@@ -124,9 +144,12 @@ class Report(Results):
     def write(self, folder: Path) -> None:
         """The tables and the page, into this run's own folder, whose lock the caller holds."""
         tables = {"summary": self.summary, "worst_case": self.worst_case, "per_cloud": self.clouds}
+        if self.manifest.audit:
+            tables |= {name: getattr(self, name) for name in _AUDIT_TABLES}
         for name, table in (tables | corruption_sheets(self)).items():
             if len(table):
                 write_csv(table, folder / f"{name}.csv")
+        write_failures(self, folder)
         self.draw(folder)
 
     def draw(self, folder: Path) -> None:

@@ -7,8 +7,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from ..pipeline.manifest import AuditRecord
 from ..pipeline.results import Results
-from . import analysis, charts, corruption_tables, pictures, published
+from ..pipeline.threats import CLEAN
+from . import analysis, audit_charts, charts, corruption_tables, pictures, published
 from .tables import LEGEND, accuracy_name, number, percentages, readable, readable_worst_case
 
 _MOST_BARS, _PICTURED_SETS = 16, 3
@@ -29,7 +31,9 @@ class Section:
 
 
 def sections(results: Results) -> Iterator[Section]:
-    if len(results.clouds):
+    if results.manifest.audit:
+        yield from _audit_sections(results, results.manifest.audit)
+    elif len(results.clouds):
         yield from _attack_sections(results)
     if len(sets := results.corruptions):
         names = [corruption_tables.model_name(row, results) for row in sets.to_dict("records")]
@@ -42,6 +46,33 @@ def sections(results: Results) -> Iterator[Section]:
                 "accuracy_by_severity": corruption_tables.by_severity(results),
             },
         )
+
+
+def _audit_sections(results: Results, audit: AuditRecord) -> Iterator[Section]:
+    if results.smallest_budgets.empty:
+        return
+    yield Section(
+        "Accuracy against the size of the attack",
+        "A search looked for the smallest change that fools the model on each cloud. The curves "
+        "count the clouds that are right when clean and that no change up to a size has broken. "
+        "The band is the audited model's 95% interval. A stronger attack may lower the curves.",
+        {"accuracy_by_size": audit_charts.accuracy_by_size(results.smallest_budgets, audit)},
+    )
+    yield Section(
+        "By class",
+        f"The accuracy of {results.manifest.victims[0]} in %, under each threat of the scorecard, "
+        "with the weakest classes first. A class of few clouds gives only a hint.",
+        tables={"by_class": _audited_classes(results)},
+    )
+
+
+def _audited_classes(results: Results) -> pd.DataFrame:
+    rows = results.standing[results.standing["model"] == results.manifest.victims[0]]
+    table = rows.pivot_table("right", "label", "threat", sort=False)
+    table = table.loc[table.drop(columns=CLEAN).mean(axis=1).sort_values(kind="stable").index]
+    table = table.map(lambda value: number(value, 0, 100))
+    table.insert(0, "clouds", rows.groupby("label")["cloud"].nunique())
+    return table.rename_axis(index="class", columns=None).reset_index()
 
 
 def _attack_sections(results: Results) -> Iterator[Section]:

@@ -18,8 +18,6 @@ LEGEND = (
     "points matters: the success of the same clouds in another order. "
     "Distances are means over all clouds; Chamfer adds both directions' mean squared distances."
 )
-# With more worst cases than this, each model gets one sentence and the table says the rest.
-SPELLED_OUT = 6
 
 
 def number(value: float, digits: int = 1, scale: float = 1) -> str:
@@ -55,6 +53,8 @@ def subject_line(results: Results) -> str:
     data = results.manifest.data
     kind = "synthetic clouds" if data.synthetic else "clouds"
     victims = ", ".join(results.manifest.victims)
+    if audit := results.manifest.audit:
+        return f"Version {audit.version} of the audit, on {data.clouds} {kind} of {data.name}"
     if results.clouds.empty:
         return f"{data.clouds} {kind} of {data.name}, corrupted and classified by {victims}"
     return f"{results.clouds['cloud'].nunique()} {kind} of {data.name}, attacked on {victims}"
@@ -73,48 +73,6 @@ def accuracy_name(*runs: Results) -> str:
     """Only the standard suite gives a worst case."""
     is_worst = all(len(run.unions) and run.unions["standard_suite"].all() for run in runs)
     return "worst case" if is_worst else "under these attacks"
-
-
-def headlines(results: Results) -> list[str]:
-    if results.clouds.empty:
-        return []
-    worst, lines = with_strongest(results), []
-    is_targeted, several = (
-        results.summary["targeted"].any(),
-        results.summary["attack"].nunique() > 1,
-    )
-    for _, group in worst.groupby(["victim", "defense", "seed"], sort=False) if len(worst) else ():
-        rows = group.to_dict("records")
-        line = _clean_sentence(rows[0], results)
-        if len(worst) > SPELLED_OUT:
-            rows = [min(rows, key=lambda row: row["robust_accuracy"])]
-        for row in rows:
-            name = f"Accuracy under these {'targeted ' if is_targeted else ''}attacks"
-            name = "Worst-case accuracy" if row["standard_suite"] else name
-            scope = f"within {row['budget']}" if row["is_budgeted"] else "that fit no budget"
-            line += (
-                f" {name} {scope}: {row['robust_accuracy']:.1%} "
-                f"({row['robust_accuracy_count']} of {row['clouds']}; 95% interval "
-                f"{100 * row['robust_accuracy_low']:.0f} to "
-                f"{100 * row['robust_accuracy_high']:.0f})"
-            )
-            is_named = several and pd.notna(row["strongest"])
-            line += f"; the strongest attack is {row['strongest']}." if is_named else "."
-        lines.append(line)
-    return lines
-
-
-def _clean_sentence(row: Any, results: Results) -> str:
-    manifest = results.manifest
-    model = (
-        row["victim"] + behind(row) + (f" (seed {row['seed']})" if len(manifest.seeds) > 1 else "")
-    )
-    if not manifest.model_labelled:
-        return f"{model} gets {row['clean_accuracy']:.1%} of the clean clouds right."
-    return (
-        f"The data has no labels, so the accuracy of {model} is unknown; what follows is its "
-        f"agreement with the clean predictions of {manifest.victims[0]}."
-    )
 
 
 def without_constants(table: pd.DataFrame, *columns: str) -> pd.DataFrame:

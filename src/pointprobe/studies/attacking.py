@@ -1,6 +1,6 @@
 """From grids to an experiment. Making one checks the set-up, and writes nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -34,9 +34,13 @@ def attack_experiment(
     tell: Callable[[str], None],
     retraining: Retraining | None = None,
     measures: Measures = (),
+    references: Collection[str] = (),
     **known: Any,
 ) -> Experiment:
-    """``tell`` hears of any long check as it begins. ``known`` holds fields of the manifest."""
+    """``tell`` hears of any long check as it begins. ``known`` holds fields of the manifest.
+
+    ``references`` are models that the user did not ask for, so their set-up is not checked.
+    """
     sets, findings = merged_sets(grids), Findings(stop=check, tell=tell)
     victims = list(dict.fromkeys(victim for grid in grids for victim in grid.victims))
     if not any(grid.attacks for grid in grids):
@@ -59,20 +63,17 @@ def attack_experiment(
 
     # Each cloud once, however many targets it has.
     distinct = data.select(np.unique(numbers, return_index=True)[1])
-    for name in parts.models:
+    for name in (name for name in parts.models if name not in references):
         scorer.renumbered(name, data)
         check_model(
             name, scorer, distinct, sets[0].seed, findings, is_model_labelled and name == victims[0]
         )
-    check_attacks(victims[0], scorer, distinct, findings)
+    if not references:  # An audit's only attack with helpers is run on one of those.
+        check_attacks(victims[0], scorer, distinct, findings)
     for victim in victims:
         note_equivalent(victim, scorer, data, findings)
     if any(budget and budget.unit for grid in grids for budget in grid.budgets):
-        radius = data.metres.median() / METRES[data.unit]
-        findings.notes.append(
-            f"{data.name} is taken to be in {data.unit}, which gives its median cloud a radius of "
-            f"{radius:.3g} {data.unit}; --unit changes that."
-        )
+        findings.notes.append(unit_note(data))
     if any(grid.attacks and grid.defenses and not grid.adaptive for grid in grids):
         findings.doubts.append(OBLIVIOUS)
 
@@ -104,6 +105,14 @@ def attack_experiment(
         for name in dict.fromkeys(j.model for j in evaluators if j.defense == ADVERSARIAL_TRAINING):
             experiment.preparations.append(retraining.preparation(parts, name))
     return experiment
+
+
+def unit_note(data: Dataset) -> str:
+    radius = data.metres.median() / METRES[data.unit]
+    return (
+        f"{data.name} is taken to be in {data.unit}, which gives its median cloud a radius of "
+        f"{radius:.3g} {data.unit}; --unit changes that."
+    )
 
 
 def _corruption_sources(

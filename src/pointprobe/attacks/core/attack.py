@@ -57,6 +57,8 @@ class Attack(Settings):
     keeps_order: ClassVar[bool] = True
     # Whether it tests for masked gradients and stands for every attack: the standard suite.
     is_suite: ClassVar[bool] = False
+    # Whether it looks for each cloud's smallest budget, and tests the gradient at every cloud.
+    finds_smallest: ClassVar[bool] = False
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:

@@ -147,7 +147,7 @@ def masking_doubt(is_hidden: Tensor) -> str | None:
         return None
     return (
         f"masks its gradients: they do not predict its outputs at {int(is_hidden.sum())} of "
-        f"{len(is_hidden)} clouds, which attacks without them did not break either, so its "
+        f"{len(is_hidden)} clouds, where a better attack may do far more harm, so its "
         "robustness cannot be measured. Give its voxels, or other steps outside autograd, a "
         "straight-through gradient"
     )

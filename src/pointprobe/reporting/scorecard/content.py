@@ -1,0 +1,239 @@
+"""What the scorecard says, whichever way it is shown."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ...pipeline.manifest import NONE, Evaluator
+from ...pipeline.results import Results
+from ...pipeline.threats import CLEAN
+from ...studies.checks import OBLIVIOUS
+from ..analysis import epsilon_of, norm_of
+from .advice import Advice, advice
+from .words import Words, breaking_point, counted, describe, listed
+
+# The least share of the clean accuracy that each grade leaves.
+_GRADES = {"holds": 0.9, "weakens": 0.5, "breaks": 0.0}
+_WEAKEST = 3
+# With more models than this, they are the rows of a table.
+MOST_COLUMNS = 4
+
+
+class Figure(NamedTuple):
+    """One model's accuracy under one threat, in %."""
+
+    value: float
+    low: float
+    high: float
+    # Empty for the clean clouds, and where the run is no evidence of robustness.
+    grade: str
+    breaking_point: str
+
+    @property
+    def interval(self) -> str:
+        return f"[{self.low:.0f}, {self.high:.0f}]"
+
+
+class Threat(NamedTuple):
+    kind: str
+    key: str
+    words: Words
+    figures: dict[Evaluator, Figure]
+
+    @property
+    def tag(self) -> str:
+        """Its short name, as options and tables have it."""
+        return "no budget" if self.key == NONE else self.key
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    # What each is called. The pictures, the classes and the advice are for the first.
+    models: dict[Evaluator, str]
+    threats: list[Threat]
+    verdict: str
+    legend: str
+    weakest: str
+    advice: list[Advice]
+
+    @classmethod
+    def of(cls, results: Results) -> "Scorecard | None":
+        if (table := results.scorecard).empty:
+            return None
+        table = table[~table["threat"].isin(_skipped_budgets(results))]
+        models = _models(results)
+        rows = table.to_dict("records")
+        clean = {_evaluator(row): row["accuracy"] for row in rows if row["kind"] == CLEAN}
+        threats = [
+            Threat(
+                kind,
+                key,
+                describe(results, kind, key),
+                {
+                    _evaluator(row): _figure(results, row, clean[_evaluator(row)])
+                    for row in group.to_dict("records")
+                },
+            )
+            for (kind, key), group in table.groupby(["kind", "threat"], sort=False)
+        ]
+        first = next(iter(models))
+        return cls(
+            models,
+            threats,
+            _verdict(results, models, threats),
+            _legend(results, threats, len(table) < len(results.scorecard)),
+            _weakest(results, first, len(models) > 1),
+            advice(results.manifest, _of(table, first)),
+        )
+
+    @property
+    def first(self) -> Evaluator:
+        return next(iter(self.models))
+
+
+def _evaluator(row: Any) -> Evaluator:
+    return Evaluator(row["model"], row["defense"])
+
+
+def _of(rows: pd.DataFrame, evaluator: Evaluator) -> pd.DataFrame:
+    return rows[(rows["model"] == evaluator.model) & (rows["defense"] == evaluator.defense)]
+
+
+def _skipped_budgets(results: Results) -> list[str]:
+    """All but the smallest, the middle and the largest of each kind."""
+    if results.manifest.audit or results.clouds.empty:
+        return []
+    budgets, skipped = results.clouds["budget"].drop_duplicates(), []
+    for _, own in budgets.groupby(norm_of(budgets)):
+        ordered = own.sort_values(key=epsilon_of).tolist()
+        skipped += [b for b in ordered[1:-1] if b != ordered[len(ordered) // 2]]
+    return skipped
+
+
+def _models(results: Results) -> dict[Evaluator, str]:
+    tested, found = results.manifest.subjects, {}
+    order = {
+        name: place for place, name in enumerate(dict.fromkeys([*tested, *results.manifest.models]))
+    }
+    evaluators = dict.fromkeys(map(_evaluator, results.scorecard.to_dict("records")))
+    for evaluator in sorted(evaluators, key=lambda own: order.get(own.model, len(order))):
+        name = evaluator.model + (f" behind {evaluator.defense}" if evaluator.is_defended else "")
+        if evaluator.model not in tested and len(results.clouds):
+            name += " (reference)" if results.manifest.audit else " (transfer)"
+        found[evaluator] = name
+    return found
+
+
+def _figure(results: Results, row: Any, clean: float) -> Figure:
+    manifest = results.manifest
+    grade = next(name for name, least in _GRADES.items() if row["accuracy"] >= least * clean - 1e-9)
+    is_weak = manifest.targeted or (OBLIVIOUS in manifest.doubts and row["defense"] != NONE)
+    is_unsure = manifest.faults or (is_weak and row["kind"] == "attack")
+    if row["kind"] == CLEAN or not clean or (is_unsure and grade != "breaks"):
+        grade = ""
+    value, low, high = (100 * row[f"accuracy{end}"] for end in ("", "_low", "_high"))
+    return Figure(value, low, high, grade, breaking_point(row, manifest.audit))
+
+
+def _verdict(results: Results, models: dict[Evaluator, str], threats: list[Threat]) -> str:
+    manifest, tested = results.manifest, results.manifest.subjects
+    own = [evaluator for evaluator in models if evaluator.model in tested]
+    (clean, *others), sentences = threats, []
+    if manifest.model_labelled:
+        sentences.append(
+            "The data has no labels, so accuracy here means agreement with the clean predictions "
+            f"of {tested[0]}."
+        )
+    elif len(own) == 1:
+        value = clean.figures[own[0]].value
+        sentences.append(f"{models[own[0]]} gets {value:.0f}% of the clean clouds right.")
+    else:
+        span = _span([clean.figures[evaluator].value for evaluator in own])
+        sentences.append(f"These {len(own)} models get {span} of the clean clouds right.")
+    for kind, scope in (("damage", "Under everyday damage"), ("attack", "Under attack")):
+        found = {
+            evaluator: values
+            for evaluator in own
+            if (
+                values := {
+                    threat.words.name: round(threat.figures[evaluator].value)
+                    for threat in others
+                    if threat.kind == kind and evaluator in threat.figures
+                }
+            )
+        }
+        if len(found) == 1:
+            ((evaluator, values),) = found.items()
+            subject = "it" if len(own) == 1 else models[evaluator]
+            sentences.append(
+                f"{scope} {subject} gets {_span(list(values.values()))}{_worst(values)}."
+            )
+        elif found:
+            lowest = {
+                models[evaluator]: min(values.values()) for evaluator, values in found.items()
+            }
+            sentences.append(f"{scope} they fall to {_span(list(lowest.values()))}{_best(lowest)}.")
+    return " ".join(sentences)
+
+
+def _span(values: list[float]) -> str:
+    low, high = round(min(values)), round(max(values))
+    return f"{low}%" if low == high else f"{low}% to {high}%"
+
+
+def _worst(values: dict[str, int]) -> str:
+    names = [name for name, value in values.items() if value == min(values.values())]
+    return "" if len(names) == len(values) else f", and does least well against {listed(names)}"
+
+
+def _best(values: dict[str, int]) -> str:
+    names = [name for name, value in values.items() if value == max(values.values())]
+    return "" if len(names) == len(values) else f"; the highest is for {listed(names, 2)}"
+
+
+def _legend(results: Results, threats: list[Threat], is_cut: bool) -> str:
+    manifest, figures = results.manifest, [f for t in threats for f in t.figures.values()]
+    is_attacked, has_others = (
+        len(results.clouds) > 0,
+        len(manifest.models) > len(results.manifest.subjects),
+    )
+    sentences = {
+        f"Each figure is the share of {counted(results.scorecard['clouds'].max(), 'cloud')} that "
+        "the model gets right [and its 95% interval].": True,
+        f"It is the mean over {len(manifest.seeds)} seeds.": len(manifest.seeds) > 1,
+        "A model holds if it keeps 90% of its clean accuracy, and breaks if it loses more than "
+        "half.": any(figure.grade for figure in figures),
+        "The radius is that of the sphere around the object.": any(
+            "radius" in threat.words.title for threat in threats
+        ),
+        "“Half fall at” is the size of attack that breaks half of the clouds that it got "
+        "right.": any(figure.breaking_point for figure in figures),
+        "A reference is a bundled model on the same clouds.": has_others and manifest.audit,
+        "Transfer: that model is shown the clouds that were made to fool another.": has_others
+        and is_attacked
+        and not manifest.audit,
+        "“Behind” names a defence that the clouds pass through first.": bool(manifest.defenses),
+        "A stronger attack may lower the figures.": is_attacked,
+        "The report's tables have the budgets between these.": is_cut,
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+
+
+def _weakest(results: Results, evaluator: Evaluator, is_named: bool) -> str:
+    """Empty where no class does worse than another."""
+    rows = _of(results.standing, evaluator)
+    classes = rows[rows["kind"] != CLEAN].groupby("label", sort=False)
+    table = classes.agg(accuracy=("right", "mean"), clouds=("cloud", "nunique"))
+    table = table[table["accuracy"] < table["accuracy"].max()]
+    table = table.sort_values(["accuracy", "clouds"], ascending=[True, False], kind="stable")
+    names = [
+        f"{row.Index} {row.accuracy:.0%} ({counted(row.clouds, 'cloud')})"
+        for row in table.head(_WEAKEST).itertuples()
+    ]
+    whose = f" of {evaluator.model}" if is_named else ""
+    return (
+        f"Weakest classes{whose}, by mean accuracy over these threats: {listed(names)}."
+        if names
+        else ""
+    )

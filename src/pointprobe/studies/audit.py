@@ -1,0 +1,147 @@
+"""The audit: one fixed study of corruptions and of every kind of budget."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from statistics import median_low
+from typing import NamedTuple
+
+from ..attacks import L2, AdvPCPlus, Attack, Budget, Linf, Points
+from ..attacks.methods.turning import Turn
+from ..attacks.smallest import FewestAdded, FewestDropped, SmallestMove
+from ..corruptions.registry import BENCHMARKS, parse_corruptions
+from ..data import Dataset
+from ..errors import InputError
+from ..models.classes import matched_classes
+from ..models.weights import weights_digest
+from ..pipeline.experiment import Experiment
+from ..pipeline.manifest import NONE, AuditedThreat, AuditRecord, Evaluator
+from ..pipeline.parts import ModelSpec, Parts, named_models
+from ..pipeline.threats import CLEAN, DAMAGE
+from .attacking import attack_experiment, unit_note
+from .grid import Grid
+
+# Raise it with any change to the threats, their sizes or their attacks.
+VERSION = 1
+CLOUDS = 100
+# The first is cheap enough to be searched too. The others face only what needs no gradient.
+_REFERENCES = ("pointnet", "dgcnn")
+# A reference that gets less of the clean clouds right than this is of no use on the data.
+_LEAST_ACCURACY = 0.5
+# What the standard suite spends on a cloud that it cannot break.
+_STANDING_PASSES = 400
+
+
+class _Threat(NamedTuple):
+    attack: Attack
+    budget: Budget | None
+    stated: float
+
+
+def _threats(points: int) -> dict[str, _Threat]:
+    """For clouds of about so many ``points``, cheapest first."""
+    return {
+        "rotation": _Threat(Turn(degrees=30), None, 30),
+        "transfer": _Threat(AdvPCPlus(), Linf(0.04), 0.04),
+        "added": _Threat(FewestAdded(), Points(100), 10),
+        "dropped": _Threat(FewestDropped(), Points(max(points // 2, 1)), max(points // 20, 1)),
+        "l2": _Threat(SmallestMove(suite_at=1), L2(8), 1),
+        "linf": _Threat(SmallestMove(suite_at=0.04), Linf(0.3), 0.04),
+    }
+
+
+THREATS = (CLEAN, *DAMAGE, *_threats(1))
+
+
+def audit_experiment(
+    name: str,
+    model: ModelSpec,
+    data: Dataset,
+    *,
+    seed: int,
+    check: bool,
+    device: str,
+    tell: Callable[[str], None],
+) -> Experiment:
+    model.load(len(data.points[0]), device)
+    models = named_models([(name, model)], _references(model, data, device))
+    victim, *references = models
+    threats = _threats(median_low(map(len, data.points)))
+    if not references:
+        del threats["transfer"]
+
+    grids = [
+        Grid([victim], {}, [], references, [], [seed], corruptions=parse_corruptions(BENCHMARKS))
+    ]
+    searched = [own for own in references if models[own].source == _REFERENCES[0]]
+    for kind, (attack, budget, _) in threats.items():
+        victims, others = [victim, *(searched if attack.finds_smallest else references)], []
+        if kind == "transfer":
+            victims, others = references[:1], [victim]
+        grids.append(Grid(victims, {attack.label: attack}, [budget], others, [], [seed]))
+
+    has_lengths = data.frame is not None and bool((data.frame.scales != 1).any())
+    record = AuditRecord(
+        version=VERSION,
+        threats={
+            kind: AuditedThreat(
+                attack=attack.label,
+                budget=str(budget or NONE),
+                stated=stated,
+                has_curve=attack.finds_smallest,
+            )
+            for kind, (attack, budget, stated) in threats.items()
+        },
+        unit=data.unit if has_lengths and not data.synthetic else None,
+        surrogate=references[0] if references else None,
+    )
+    attacks = {threat.attack.label: threat.attack for threat in threats.values()}
+    experiment = attack_experiment(
+        Parts(models, attacks, {}, device),
+        grids,
+        data,
+        target=None,
+        check=check,
+        tell=tell,
+        references=references,
+        audit=record,
+        title=f"Audit of {victim}",
+    )
+    if record.unit:
+        experiment.manifest.notes.append(unit_note(data))
+    # Corruptions first, and the references' own attacks last.
+    order = sorted(
+        experiment.sources,
+        key=lambda own: (own.is_stored, victim not in dict(own.sets[0].evaluators)),
+    )
+    return replace(experiment, sources=order)
+
+
+def _references(model: ModelSpec, data: Dataset, device: str) -> dict[str, ModelSpec]:
+    """The bundled models, other than this one, that know the data's classes but not its clouds."""
+    if data.labels is None or not data.class_names:
+        return {}
+    found = {}
+    for name in _REFERENCES:
+        spec = ModelSpec(name)
+        other = spec.load(device=device)
+        is_same = weights_digest(other.model) == weights_digest(model.load().model)
+        if is_same or other.trained_on.intersection(data.fingerprints):
+            continue
+        with suppress(InputError):
+            classes = matched_classes(name, other, data)
+            if not set(data.class_names) & set(classes.names):  # Mere numbers match any model.
+                continue
+            labels = classes.renumbered(data).labels
+            assert labels is not None
+            if other.predict(data.points, data).eq(labels).double().mean() >= _LEAST_ACCURACY:
+                found[name] = spec
+    return found
+
+
+def suite_seconds(experiment: Experiment) -> float:
+    """What the standard suite adds to an audit if every cloud stands at the stated budgets."""
+    attacks = experiment.parts.attacks.values()
+    suites = sum(isinstance(attack, SmallestMove) for attack in attacks)
+    seconds = experiment.costs.gradient(Evaluator(experiment.manifest.victims[0]))
+    return suites * experiment.manifest.data.clouds * _STANDING_PASSES * seconds
