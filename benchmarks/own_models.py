@@ -33,6 +33,7 @@ MODELS["point-transformer"] = Case(
         *("cfg.model.nneighbor=16", "cfg.model.transformer_dim=512"),
     ),
 )
+MODELS["point-pn"] = Case("Point-NN", "models/point_pn.py:Point_PN_mn40")
 SIX = NAMES[:6]
 BUNDLED = {"ssg": "pointnet2-ssg", "msg": "pointnet2-msg", "dgcnn": "dgcnn"}
 STEPS = pp.attacks.PGD().steps

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import torch
@@ -30,6 +31,10 @@ _MOST_ITEMS, _ITEMS_A_WORKER, _LARGEST_BATCH = 2e8, 7e7, 8
 # Rewriting keeps up to three further copies of the weights.
 _MOST_WEIGHTS = 8e7
 _MOST_EXEMPTIONS = 6
+# A dear model gets fewer attempts, so that preparing it takes some seconds at most.
+_WORK_OF_ALL_TRIALS = 10**9
+# The share of a product's time that our kernels save, in float32 and in 16 bits.
+_SAVED_BY_KERNELS, _SAVED_BY_ROUNDING = 0.1, 0.4
 
 
 @dataclass(eq=False)
@@ -117,28 +122,34 @@ def faster_equivalent(model: Model, logits: Logits, clouds: Tensor) -> Equivalen
         trials.begin(batch=2 if 2 * before.peak < _MOST_ITEMS else 1)
     except Exception:  # A model may refuse to be copied, or differentiated, in any way.
         return None
-    for candidate in _candidates(model, searches, modules):
-        with suppress(Exception), geometry.low_precision(False):  # Its code may need real tensors.
-            if trials.passes(candidate):
-                return _if_faster(candidate, trials, before)
+    rewritten = islice(_rewritten(model, searches, modules), _WORK_OF_ALL_TRIALS // before.work + 1)
+    for candidates in (rewritten, _as_written(model, searches)):
+        with suppress(Exception), geometry.low_precision(False):
+            agreeing = next(filter(trials.passes, candidates), None)
+            if agreeing and (faster := _if_faster(agreeing, trials, before)):
+                return faster
     return None
 
 
-def _candidates(model: Model, searches: Searches, modules: list[nn.Module]) -> Iterator[Equivalent]:
-    """From every change to none but the threads, each sparing another part."""
+def _rewritten(model: Model, searches: Searches, modules: list[nn.Module]) -> Iterator[Equivalent]:
+    """With every change, and then each sparing another part."""
     weights = {id(w): w.numel() for module in modules for w in module.parameters(recurse=False)}
-    whole = Equivalent(model, searches)
-    if sum(weights.values()) <= _MOST_WEIGHTS:
-        yield whole
-        kinds = sorted(searches.kinds, key=lambda kind: kind != "kNN")  # It has most near-ties.
-        for spared in range(1, len(kinds) + 1):
-            yield replace(whole, searches=searches.without(kinds[:spared]))
-        sizes: Counter[str] = Counter()
-        for module in modules[1:]:
-            if not type(module).__mro__[-3].__module__.startswith("torch."):
-                sizes[type(module).__name__] += len(list(module.modules()))
-        for name in sorted(sizes, key=sizes.__getitem__)[:_MOST_EXEMPTIONS]:
-            yield replace(whole, exempt=name)
+    if sum(weights.values()) > _MOST_WEIGHTS:
+        return
+    yield (whole := Equivalent(model, searches))
+    kinds = sorted(searches.kinds, key=lambda kind: kind != "kNN")  # It has most near-ties.
+    for spared in range(1, len(kinds) + 1):
+        yield replace(whole, searches=searches.without(kinds[:spared]))
+    sizes: Counter[str] = Counter()
+    for module in modules[1:]:
+        if not type(module).__mro__[-3].__module__.startswith("torch."):
+            sizes[type(module).__name__] += len(list(module.modules()))
+    for name in sorted(sizes, key=sizes.__getitem__)[:_MOST_EXEMPTIONS]:
+        yield replace(whole, exempt=name)
+
+
+def _as_written(model: Model, searches: Searches) -> Iterator[Equivalent]:
+    """With our searches, and then with nothing but the threads."""
     if searches.guesses:
         yield Equivalent(model, searches, rewrites=False)
     yield Equivalent(model, Searches(), rewrites=False)
@@ -147,7 +158,11 @@ def _candidates(model: Model, searches: Searches, modules: list[nn.Module]) -> I
 def _if_faster(equivalent: Equivalent, trials: Trials, before: Tally) -> Equivalent | None:
     with as_worker():
         after = trials.tally(equivalent)
-    if after.cost > before.cost:
+    if equivalent.rewrites and geometry.HAS_PAIRS and geometry.has_kernels(trials.clouds):
+        equivalent.tolerates_rounding = trials.tolerates_rounding(equivalent)
+    saved = _SAVED_BY_ROUNDING if equivalent.tolerates_rounding else _SAVED_BY_KERNELS
+    rewritten_products = before.products - after.products  # A tally does not see our kernels.
+    if after.work + (1 - saved) * rewritten_products > before.work:
         return None
     workers = geometry.worker_count()
     equivalent.thread_safe = (
@@ -159,8 +174,6 @@ def _if_faster(equivalent: Equivalent, trials: Trials, before: Tally) -> Equival
     batch = min(_ITEMS_A_WORKER, _MOST_ITEMS / workers) // after.peak
     batch = min(max(batch, 1), _LARGEST_BATCH if trials.batch > 1 else 1)
     equivalent.batch_points = int(batch) * trials.clouds.shape[1]
-    if equivalent.rewrites and geometry.HAS_PAIRS and geometry.has_kernels(trials.clouds):
-        equivalent.tolerates_rounding = trials.tolerates_rounding(equivalent)
     with geometry.low_precision(equivalent.tolerates_rounding):
         equivalent.gain = trials.gain(equivalent, workers if equivalent.thread_safe else 1)
     return equivalent

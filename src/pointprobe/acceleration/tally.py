@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 # A call takes about as long as writing and reading this many items.
 _ITEMS_A_CALL = 2000
-# What a product saves on our kernels, about a fifth of its time, is an item for this many terms.
-_TERMS_AN_ITEM = 500
+# And an item about as long as this many terms of a product.
+_TERMS_AN_ITEM = 50
 _LAYERS = {F.linear, F.conv1d, F.conv2d}
 
 
@@ -47,5 +47,11 @@ class Tally(TorchFunctionMode):
         self.peak = max(self.peak, self._held)
 
     @property
-    def cost(self) -> int:
-        return self.items + _ITEMS_A_CALL * self.calls + self.terms // _TERMS_AN_ITEM
+    def products(self) -> int:
+        """The part of ``work`` that is in PyTorch's own linear layers."""
+        return self.terms // _TERMS_AN_ITEM
+
+    @property
+    def work(self) -> int:
+        """In items."""
+        return self.items + _ITEMS_A_CALL * self.calls + self.products

@@ -60,8 +60,11 @@ class Trials:
         self._theirs(0)
 
     def passes(self, candidate: Model) -> bool:
-        first = self._agreeing(candidate, 0)
-        return first == 2 or (first == 1 and self._agreeing(candidate, 1) == 2)
+        try:
+            first = self._agreeing(candidate, 0)
+            return first == 2 or (first == 1 and self._agreeing(candidate, 1) == 2)
+        except Exception:  # The model's code may need real tensors.
+            return False
 
     def tolerates_rounding(self, candidate: Model) -> bool:
         with low_precision():
