@@ -42,6 +42,15 @@ def _errors(ours: Pass, theirs: Pass) -> Tensor:
     return torch.stack([of_logits, of_gradient]) / torch.stack(allowed).clamp(min=1e-30)
 
 
+def _warm(job: Callable[[], object]) -> float:
+    """The seconds of a second call."""
+    with seeded(0):
+        job()
+        start = time.perf_counter()
+        job()
+        return time.perf_counter() - start
+
+
 class Trials:
     """Two clouds must agree; or three of four, since rounding can tip one neighbour graph."""
 
@@ -84,12 +93,10 @@ class Trials:
     def gain(self, candidate: Model, workers: int) -> float:
         """With each of ``workers`` on clouds of its own."""
         clouds = self.clouds[: self.batch]
-        with seeded(0):
-            for _ in range(1 if workers == 1 else 2):  # A worker's first call copies the model.
-                start = time.perf_counter()
-                parallel_map(partial(self._gradient, candidate), [clouds] * workers)
-        seconds = (time.perf_counter() - start) / (workers * len(clouds))
-        return self._theirs(0).seconds / 2 / seconds
+        ours = _warm(lambda: parallel_map(partial(self._gradient, candidate), [clouds] * workers))
+        with low_precision(False):
+            alone = _warm(lambda: self._gradient(self.model, clouds[:1]))
+        return min(alone, self._theirs(0).seconds / 2) * workers * len(clouds) / ours
 
     def _theirs(self, pair: int) -> Pass:
         if pair not in self._expected:

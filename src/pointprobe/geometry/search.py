@@ -40,14 +40,14 @@ def knn(x: Tensor, k: int, queries: Tensor | None = None) -> Tensor:
         return _by_blocks(queries, size, lambda block: (block @ x.mT - halves).topk(k).indices)
 
     clouds, result = as_array(x), empty(count, queries.shape[1], k, dtype=torch.int64)
-    padded = -(-size // LANES) * LANES
+    padded, others = -(-size // LANES) * LANES, as_array(queries)
 
     def search(cloud: int) -> None:
         points, closeness = filled(0, padded, x.shape[2]), filled(-np.inf, padded)
         centre = np.einsum("nc->c", clouds[cloud]) / size
         np.subtract(clouds[cloud], centre, out=points[:size])
         closeness[:size] = np.einsum("nc,nc->n", points[:size], points[:size]) / -2
-        asked = points if queries is x else as_array(queries[cloud]) - centre
+        asked = points if queries is x else others[cloud] - centre
         scores = Product(points.T, closeness)
         parallel_map(
             lambda rows: kernels.top_k(scores(asked[rows]), result[cloud, rows]),
