@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from pointprobe.architectures.punet import OFFSET_UNIT, SCALES
+from pointprobe.architectures.robust import CELLS, SPACING
 
 
 def _squared_distances(a, b):
@@ -192,6 +193,29 @@ def punet(net, points):
     return torch.cat([points + OFFSET_UNIT * offset for offset in offsets], dim=1)
 
 
+def _spline(gaps):
+    near, far = 2 / 3 - gaps**2 + gaps**3 / 2, (2 - gaps).clamp(min=0) ** 3 / 6
+    return torch.where(gaps < 1, near, far)
+
+
+def _convolution(layer, x, stride=1):
+    """With ``stride`` 2, the layer's inputs are blocks of 2 × 2 × 2 cells."""
+    weight = layer.linear.weight
+    weight = weight.view(len(weight), 2, 2, 2, stride, stride, stride, -1)
+    weight = weight.permute(0, 7, 1, 4, 2, 5, 3, 6).reshape(len(weight), -1, *[2 * stride] * 3)
+    return F.silu(F.conv3d(x, weight, layer.linear.bias, stride))
+
+
+def robust(net, points):
+    centres = (torch.arange(CELLS).to(points) - (CELLS - 1) / 2) * SPACING
+    x, y, z = _spline((points[..., None] - centres).abs() / SPACING).unbind(2)
+    density = torch.einsum("bni,bnj,bnk->bijk", x, y, z) * 1024 / points.shape[1]
+    x = torch.stack([2 * density / (density + 1.5), 6 * density / (density + 18)], dim=1)
+    x = _convolution(net.coarse, _convolution(net.fine, x, 2), 2)
+    x = _convolution(net.whole, _convolution(net.parts, x))
+    return net.output(x.flatten(1))
+
+
 FORMS = {
     "pointnet": pointnet,
     "pointnet2-ssg": pointnet2,
@@ -199,6 +223,7 @@ FORMS = {
     "dgcnn": dgcnn,
     "ldgcnn": ldgcnn,
     "pct": pct,
+    "robust": robust,
     "autoencoder": autoencoder,
     "autoencoder-defense": boxed_autoencoder,
     "pu-net": punet,

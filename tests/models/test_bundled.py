@@ -8,7 +8,9 @@ from pointprobe.training.loop import measure
 from pointprobe.training.recipes import RECIPES
 from pointprobe.training.splits import with_trained_classes
 
-BUNDLED_CLASSIFIERS = [name for name in bundled_names() if name.startswith(("pointnet", "dgcnn"))]
+BUNDLED_CLASSIFIERS = [
+    name for name in bundled_names() if name.startswith(("pointnet", "dgcnn", "robust"))
+]
 
 
 @pytest.mark.parametrize("name", bundled_names())

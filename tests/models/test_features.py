@@ -128,7 +128,7 @@ def test_a_hardened_file_remembers_its_interface_and_serves_for_transfer(
         "    def forward(self, x): return super().forward(x).mean(1)\n"
     )
     options = "--arg classes=2 --model-up y --normalisation cube-centroid --points 32"
-    options += " --adversarial online"
+    options += " --adversarial online --compare 0"
     options += " --data scans --epochs 1 --out h.safetensors"
     status, _, errors = command("train", "net.py:Net", *options.split())
     assert status == 0, errors

@@ -156,6 +156,7 @@ def test_online_attacks_half_of_every_batch_and_fixed_only_once(form, attacked, 
             raise KeyboardInterrupt
 
     settings = {"adversarial": form, "attack": form and Counted(), "start": "pointnet", "epochs": 2}
+    settings["budget"] = form and "linf=0.04"
     settings["examples"] = 10 if form == "fixed" else None
     with pytest.raises(KeyboardInterrupt):
         pp.train("pointnet", data, tmp_path / "a.safetensors", progress=stop, **settings)

@@ -89,6 +89,10 @@ class Equivalent:
                 module.register_forward_hook(leave)
         return twin
 
+    def renewed(self) -> "Equivalent":
+        """Another that has kept nothing of the weights, for when they have changed."""
+        return replace(self, identities=Identities())
+
     def describe(self) -> str:
         """What was changed, and what that gained."""
         kinds = self.searches.kinds

@@ -13,6 +13,7 @@ from .pointnet import PointNet
 from .pointnet2 import PointNet2MSG, PointNet2SSG
 from .priors import LatentGAN, RawGAN
 from .punet import PUNet
+from .robust import Robust
 
 # Each is built from the number of classes, and any keyword arguments of its own.
 CLASSIFIERS: dict[str, Callable[..., Network]] = {
@@ -22,6 +23,7 @@ CLASSIFIERS: dict[str, Callable[..., Network]] = {
     "dgcnn": DGCNN,
     "ldgcnn": LDGCNN,
     "pct": PCT,
+    "robust": Robust,
 }
 ARCHITECTURES: dict[str, Callable[..., Network]] = {
     **CLASSIFIERS,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from . import options
+from .hardening import conclude, foretelling
 from .options import ModelOptions, with_model_options
 from .running import training_progress
 
@@ -30,14 +31,29 @@ def train(
         options.text("Mix in fresh attacks on every batch, or a set made once.", "online|fixed"),
     ] = None,
     attack: Annotated[
-        str | None, options.text("Default: 3 steps of pgd online, 3d-adv if fixed.", "TEXT")
+        str | None, options.text("Default: quick attacks online, 3d-adv if fixed.", "TEXT")
     ] = None,
     budget: Annotated[
-        str | None, options.text("Default: linf=0.04 online, linf=0.18 if fixed.", "TEXT")
+        list[str] | None,
+        options.text(
+            "What to harden against; repeats. Default: linf=0.05, l2=1.8 and points=100 online, "
+            "linf=0.18 if fixed.",
+            "TEXT",
+        ),
+    ] = None,
+    corruption: Annotated[
+        list[str] | None,
+        options.text(
+            "To harden against; repeats. Default, with no --budget: modelnet40-c.", "TEXT"
+        ),
     ] = None,
     examples: Annotated[
         int | None, options.text("How many fixed examples. Default: 2000.", "N")
     ] = None,
+    compare: Annotated[
+        int,
+        Option(help="After online hardening, compare before and after on this many test clouds."),
+    ] = 100,
     victim: Annotated[
         str | None,
         options.text("What lg-gan or learned-ae must fool; takes the model options.", "MODEL"),
@@ -57,9 +73,12 @@ def train(
 ) -> None:
     """Train or harden a network. The same command resumes an interrupted run."""
     from .. import training
+    from ..architectures.network import DESIGN_POINTS
     from ..data.loading import load_splits
-    from ..errors import InputError
-    from ..training.hardening import hardening
+    from ..data.splits import balanced_sample
+    from ..errors import InputError, check_whole
+    from ..models import load_model
+    from ..training.entry import adversary_of
     from ..training.loop import began_in_format_1
     from ..user_code import parse_arguments
 
@@ -70,8 +89,10 @@ def train(
         raise InputError(f"{architecture} is built in, and takes no model options; see --start")
     is_named = isinstance(model, str) and victim is None
     features = model_options.features.split(",") if is_named and model_options.features else []
+    check_whole("--compare", compare, 0)
     changes = parse_arguments(settings or [])
-    adversary = hardening(adversarial, attack, budget, examples)
+    threats = adversarial, attack, budget, examples, corruption or []
+    adversary = adversary_of(model, out, points or DESIGN_POINTS, *threats)
     training.plan(model, out, epochs, start, adversary, victim is not None, changes)
     opponent: Any = victim
     if victim is not None and model_options != ModelOptions():
@@ -105,6 +126,7 @@ def train(
             adversarial=adversarial,
             attack=attack,
             budget=budget,
+            corruptions=corruption or [],
             examples=examples,
             victim=opponent,
             features=features,
@@ -112,7 +134,18 @@ def train(
             device=device,
             seed=seed,
             data_options=data_options,
-            progress=progress,
+            progress=foretelling(progress) if adversary else progress,
         )
     metrics = getattr(getattr(network, "card", None), "metrics", {})
     print(*(f"{name}: {value:.4g}" for name, value in metrics.items()), f"Wrote {out}", sep="\n")
+
+    held_out = splits.get("test") or splits.get("validation")
+    is_trained = start is not None or not isinstance(model, str)
+    if adversary and adversary.is_watched and is_trained and compare and held_out:
+        assert held_out.labels is not None
+        clouds = held_out.select(balanced_sample(held_out.labels.numpy(), compare, seed))
+        models = {"before": model if start is None else load_model(start), "after": network}
+        command = f"pointprobe train robust --data {quote(data)}{data_options}"
+        command += f" --out {quote(str(out.with_stem(f'{out.stem}-robust')))}"
+        folder = out.with_suffix(".comparison")
+        conclude(models, clouds, adversary, folder, command, seed=seed, device=device)

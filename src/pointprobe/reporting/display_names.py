@@ -13,6 +13,7 @@ _NAMES = {
     "dgcnn-robust": "DGCNN (robust)",
     "ldgcnn": "LDGCNN",
     "pct": "PCT",
+    "robust": "Robust",
     "standard": "Standard suite",
     "advpc": "AdvPC",
     "advpc-plus": "AdvPC+",

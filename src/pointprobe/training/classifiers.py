@@ -10,9 +10,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from .. import geometry
+from ..attacks import Budget
 from ..data import Dataset
 from ..data.frames import turned
 from ..models import adapt
+from .hardening import Hardening
 from .recipe import (
     Epochs,
     LearningRate,
@@ -37,7 +39,16 @@ Shift = Annotated[Weight, Field(description="The most by which a cloud moves alo
 Jitter = Annotated[Weight, Field(description="The deviation of the noise on each coordinate.")]
 
 
-class ClassifierRecipe(Recipe):
+_WATCHING_STEPS = 10
+
+
+class AccuracyRecipe(Recipe):
+    def score(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
+        logits = logits_of(adapt(model), points, replace(batch, points=points))
+        return logits.argmax(dim=1).cpu() == labelled(batch)[1].cpu()
+
+
+class ClassifierRecipe(AccuracyRecipe):
     """Cross-entropy on clouds that are turned, stretched, tilted, shifted and jittered."""
 
     label_smoothing: Smoothing = 0.0
@@ -57,9 +68,12 @@ class ClassifierRecipe(Recipe):
         logits, penalty = self._logits(model, points, batch)
         return F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing) + penalty
 
-    def score(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
-        logits = logits_of(adapt(model), points, replace(batch, points=points))
-        return logits.argmax(dim=1).cpu() == labelled(batch)[1].cpu()
+    def withstands(
+        self, model: nn.Module, data: Dataset, hardening: Hardening, budget: Budget
+    ) -> Tensor:
+        with hardening.victim(model) as victim:
+            attacked = hardening.attacked(victim, data, budget, 0, _WATCHING_STEPS)
+            return victim.predict(attacked, data) == labelled(data)[1].cpu()
 
     def _logits(self, model: Any, points: Tensor, batch: Dataset) -> tuple[Tensor, Tensor | float]:
         """With the architecture's own term of the loss."""
@@ -89,9 +103,9 @@ class NetworkRecipe(SparseRecipe, ClassifierRecipe):
     """For the built-in classifiers."""
 
     def _logits(self, model: Any, points: Tensor, batch: Dataset) -> tuple[Tensor, Tensor | float]:
-        if model.channels > 3:
-            points = model.standardised(adapt(model).origin(batch).with_features(points))
-        return model.compute_with_penalty(points)
+        if points.shape[2] < model.channels:
+            points = adapt(model).origin(batch).with_features(points)
+        return model.compute_with_penalty(model.standardised(points))
 
 
 class TransformerRecipe(NetworkRecipe):

@@ -36,7 +36,7 @@ from ..models.weights import (
 )
 from ..randomness import seeded
 from .hardening import Hardening, hardening
-from .loop import Progress, Run, as_begun, command_as_begun, measure
+from .loop import Progress, Run, as_begun, command_as_begun, hardens_as_released, measure
 from .recipe import Recipe
 from .recipes import OWN_MODEL, RECIPES
 from .splits import stacked_split, with_trained_classes
@@ -55,7 +55,8 @@ def train(
     start: Path | str | None = None,
     adversarial: str | None = None,
     attack: Attack | str | None = None,
-    budget: Budget | str | None = None,
+    budget: Budget | str | Sequence[Budget | str] | None = None,
+    corruptions: Sequence[str] = (),
     examples: int | None = None,
     victim: Model | str | Path | None = None,
     features: Sequence[str] = (),
@@ -75,11 +76,14 @@ def train(
         data: Training clouds [n, N, 3]. If they come from a source without splits, the file records
             them, and ``evaluate`` leaves them out.
         out: A new ``.safetensors`` file.
-        validation, test: Clouds that are only measured. The last epoch's weights are kept.
+        validation, test: Clouds that are only measured. The last epoch's weights are kept, but
+            online hardening keeps the best on ``validation``.
         epochs: By default, the recipe's.
         start: A bundled name or a weight file, for a named architecture to go on from.
         adversarial: "online" attacks half of every batch (Madry et al. 2018). "fixed" attacks
-            ``examples`` clouds once (Hamdi et al. 2020). Both take an ``attack`` and a ``budget``.
+            ``examples`` clouds once (Hamdi et al. 2020). Both take an ``attack``.
+        budget, corruptions: What to harden against; "online" takes several of each. Given neither,
+            it takes L∞ 0.05, L2 1.8, 100 points and the corruptions of ModelNet40-C.
         victim: What a learned attack must fool.
         features: Which of the data's per-point features a named classifier takes, or ["all"].
         settings: Changes to the recipe; ``pointprobe list NAME`` explains them.
@@ -94,7 +98,8 @@ def train(
         >>> pp.train("pointnet", data, "mine.safetensors", epochs=1).card.points
         64
     """
-    out, adversary = Path(out), hardening(adversarial, attack, budget, examples)
+    out, threats = Path(out), (adversarial, attack, budget, examples, corruptions)
+    adversary = adversary_of(architecture, out, len(data.points[0]), *threats)
     recipe = plan(architecture, out, epochs, start, adversary, victim is not None, settings)
     check_whole("seed", seed, 0)
     check_device(device)
@@ -170,6 +175,19 @@ def _as_options(settings: Mapping[str, Any]) -> str:
     return "".join(f" --set {name}={value}" for name, value in settings.items())
 
 
+def adversary_of(
+    architecture: str | nn.Module, out: Path, points: int, form: str | None, *threats: Any
+) -> Hardening | None:
+    """``threats`` are the attack, the budgets, the examples and the corruptions, as given."""
+    if not (isinstance(architecture, str) and getattr(RECIPES.get(architecture), "hardens", False)):
+        is_old = form == "online" and hardens_as_released(out.with_suffix(".checkpoint"))
+        return hardening(form, *threats, points=points, as_released=is_old)
+    adversary = hardening(form or "online", *threats, points=points, usual_corruptions=())
+    if adversary and adversary.attack:
+        raise InputError(f"{architecture} always trains online, with an attack made for its design")
+    return adversary
+
+
 def plan(
     architecture: str | nn.Module,
     out: Path,
@@ -194,7 +212,7 @@ def plan(
         raise InputError("--adversarial fixed attacks trained weights: name them with --start")
     if start is not None:
         recipe = recipe.continued()
-        if adversary:
+        if adversary and not recipe.hardens:
             recipe = recipe.changed(epochs=_HARDENING_EPOCHS[adversary.form])
     if adversary and adversary.form == "fixed" and not is_own:
         recipe = recipe.changed(sparse_until=(0, 0))  # A part of an example is no example.

@@ -1,91 +1,200 @@
-"""Adversarial training: where the attacked clouds of a batch come from."""
+"""Adversarial training: the threats, and where the attacked clouds of a batch come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from shlex import quote
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ..attacks import PGD, Adv3D, Attack, Budget, Linf, Task, Untargeted
+from ..acceleration import Equivalent
+from ..architectures.network import DESIGN_POINTS
+from ..attacks import L2, PGD, Adv3D, Attack, Budget, Linf, Points, Task, Untargeted
 from ..attacks.core.budgets import Ball, parse_budget
 from ..attacks.core.judge import enforced
 from ..attacks.registry import parse_attack
+from ..corruptions.applying import corrupted_set
+from ..corruptions.registry import parse_corruptions
 from ..data import Dataset
 from ..errors import InputError, check_whole, look_up
-from ..models import adapt
+from ..geometry import Clouds
+from ..models import Classifier, adapt
+from ..models.accelerating import accelerated
 from ..models.modes import frozen
+from .quick_attacks import quick_attack
 
-# The default attack and budget of each form.
-FORMS: dict[str, tuple[Attack, Budget]] = {
-    "online": (PGD(steps=3, learning_rate=2), Linf(0.04)),
-    "fixed": (Adv3D(), Linf(0.18)),
-}
+FORMS = dict.fromkeys(("online", "fixed"))
+# ModelNet-C is left out, so that it still tests corruptions that the model has not seen.
+CORRUPTIONS = ("modelnet40-c",)
 _EXAMPLES = 2000
+# The gradient steps of an attack in training.
+_STEPS = 3
+# A quick attack does far less with a number of points than a patient one, so it gets more.
+MORE_POINTS = 1.5
+
+
+def default_budgets(points: int) -> tuple[Budget, ...]:
+    """L∞ 0.05, L2 1.8 and 100 points, or what is as much for each of so many ``points``."""
+    share = points / DESIGN_POINTS
+    return Linf(0.05), L2(float(f"{1.8 * share**0.5:.2g}")), Points(max(round(100 * share), 2))
 
 
 @dataclass(frozen=True)
 class Hardening:
-    """``online`` attacks half of every batch afresh. ``fixed``, the AdvPC paper's form, attacks
-    ``examples`` clouds once, on the starting weights, and adds them to the training set.
+    """``online`` attacks half of every batch afresh, within each budget in turn, and corrupts a
+    quarter. ``fixed``, the AdvPC paper's form, attacks ``examples`` clouds once, on the starting
+    weights, and adds them to the training set.
+
+    ``attack`` serves the budgets that it takes, and a quick attack the others.
     """
 
     form: str
-    attack: Attack
-    budget: Budget
-    examples: int
+    attack: Attack | None
+    budgets: tuple[Budget, ...]
+    corruptions: tuple[str, ...] = ()
+    examples: int = _EXAMPLES
+    # Whether it searches on a faster equivalent and keeps the best epoch, as 0.4.0 did not.
+    is_watched: bool = False
+    equivalent: Equivalent | None = None
 
     def options(self) -> str:
         """As the command line says it."""
-        text = f" --adversarial {self.form} --attack {self.attack.label} --budget {self.budget}"
+        text = f" --adversarial {self.form}"
+        text += f" --attack {self.attack.label}" if self.attack else ""
+        text += "".join(f" --budget {budget}" for budget in self.budgets)
+        text += "".join(f" --corruption {quote(name)}" for name in self.corruptions)
         return f"{text} --examples {self.examples}" if self.form == "fixed" else text
 
-    def fixed_examples(self, model: nn.Module, data: Dataset, seed: int) -> dict[str, Tensor]:
+    def ready_for(self, model: nn.Module, data: Dataset) -> "Hardening":
+        """With the model's faster equivalent, if it has one."""
+        if not (self.is_watched and self.budgets):
+            return self
+        return replace(self, equivalent=accelerated(adapt(model), data, 2 * _STEPS).equivalent)
+
+    @contextmanager
+    def victim(self, model: nn.Module) -> Iterator[Classifier]:
+        """The model as attacks see it, while its weights stay as they are now."""
+        classifier = adapt(model)
+        with frozen(classifier.model):
+            yield classifier.changed(equivalent=self.equivalent and self.equivalent.renewed())
+
+    def attacked(
+        self, victim: Classifier, data: Dataset, budget: Budget, seed: int, steps: int = _STEPS
+    ) -> Clouds:
+        assert data.labels is not None
+        attack = self.attack
+        if attack is None or not isinstance(budget, attack.budget_kinds):
+            attack = quick_attack(budget, steps)
+        task = Task.of(victim, data, Untargeted(data.labels), range(len(data)), seed)
+        return enforced(data, attack.propose(task, budget), budget)
+
+    def fixed_examples(self, model: nn.Module, data: Dataset, seed: int) -> dict[str, Any]:
         """The attacked clouds, and the ``positions`` of those that they derive from."""
         order = torch.randperm(len(data), generator=torch.Generator().manual_seed(seed))
         positions = order[: self.examples]
-        points = self._attacked(model, data.select(positions.numpy()), seed)
+        with self.victim(model) as victim:
+            _as_in_training(model)
+            points = self.attacked(victim, data.select(positions.numpy()), self.budgets[0], seed)
         return {"positions": positions, "points": points}
 
     def mixed(self, model: nn.Module, batch: Dataset) -> Tensor:
-        """The clouds of ``batch``, of which the online form attacks half."""
-        points: Any = batch.points
+        """The clouds of ``batch`` [B, N, 3 + F], some attacked and some corrupted."""
+        origin, size = adapt(model).origin(batch), len(batch.points[0])
+        clouds = list(origin.with_features(origin.clean))
         if self.form != "online" or len(batch) < 2:
-            return points
+            return torch.stack(clouds)
         half, seed = len(batch) // 2, int(torch.randint(2**31, ()))
-        return torch.cat([self._attacked(model, batch.select(slice(half)), seed), points[half:]])
+        with self.victim(model) as victim:
+            _as_in_training(model)
+            for turn, budget in enumerate(self.budgets, seed):
+                if not (rows := list(range(turn % len(self.budgets), half, len(self.budgets)))):
+                    continue
+                is_ball = isinstance(budget, Ball)
+                allowed = budget if is_ball else Points(round(MORE_POINTS * budget.epsilon))
+                found = self.attacked(victim, batch.select(rows), allowed, seed)
+                for row, cloud in zip(rows, found, strict=True):
+                    clouds[row] = origin[[row]].with_features(cloud[None], is_ball)[0]
+        damaged = range(half, half + max(half // 2, 1)) if self.budgets else range(half)
+        for row in damaged if self.corruptions else ():
+            clouds[row] = self.corrupted(victim, batch.select([row]))
+        return torch.stack([resized(cloud, size) for cloud in clouds])
 
-    def _attacked(self, model: nn.Module, data: Dataset, seed: int) -> Tensor:
-        assert data.labels is not None
-        classifier = adapt(model)
-        with frozen(classifier.model):
-            if hasattr(model, "scaled"):  # Its neighbourhoods shrink with sparse clouds.
-                model.training = True
-            task = Task.of(classifier, data, Untargeted(data.labels), range(len(data)), seed)
-            attacked = enforced(data, self.attack.propose(task, self.budget), self.budget)
-        assert isinstance(attacked, Tensor)
-        return attacked
+    def corrupted(self, classifier: Classifier, cloud: Dataset) -> Tensor:
+        """One cloud [M, 3 + F], under a corruption and a severity that are drawn at random."""
+        choices = parse_corruptions(self.corruptions)
+        name, severity = choices[int(torch.randint(len(choices), ()))]
+        damaged = corrupted_set(cloud, name, severity, int(torch.randint(2**31, ())))
+        own = classifier.origin(replace(damaged, clean=None, clean_features=None))
+        return own.with_features(own.clean)[0]
+
+
+def _as_in_training(model: nn.Module) -> None:
+    if hasattr(model, "scaled"):  # Its neighbourhoods shrink with sparse clouds.
+        model.training = True
+
+
+def resized(cloud: Tensor, size: int) -> Tensor:
+    """With points dropped or repeated at random, since a batch holds clouds of one size."""
+    if len(cloud) == size:
+        return cloud
+    return cloud[torch.randperm(len(cloud))[torch.arange(size) % len(cloud)].to(cloud.device)]
 
 
 def hardening(
-    form: str | None, attack: Attack | str | None, budget: Budget | str | None, examples: int | None
+    form: str | None,
+    attack: Attack | str | None,
+    budget: Budget | str | Sequence[Budget | str] | None,
+    examples: int | None,
+    corruptions: Sequence[str] = (),
+    *,
+    points: int = DESIGN_POINTS,
+    usual_corruptions: Sequence[str] = CORRUPTIONS,
+    as_released: bool = False,
 ) -> Hardening | None:
-    """From the arguments of ``train``, checked."""
+    """From the arguments of ``train``, checked, for clouds of so many ``points``.
+
+    ``as_released`` gives the defaults of 0.4.0, for a run that it began.
+    """
+    given = [budget] if isinstance(budget, Budget | str) else list(budget or ())
+    corruptions = [corruptions] if isinstance(corruptions, str) else corruptions
     if form is None:
-        if not (attack is budget is examples is None):
-            raise InputError("an attack, a budget or examples need --adversarial online or fixed")
+        if attack is not None or examples is not None or given or corruptions:
+            raise InputError(
+                "an attack, a budget, a corruption or examples need --adversarial online or fixed"
+            )
         return None
-    default_attack, default_budget = look_up("form of adversarial training", form, FORMS)
-    if examples is not None and form != "fixed":
+    look_up("form of adversarial training", form, FORMS)
+    attack = parse_attack(attack) if isinstance(attack, str) else attack
+    budgets = tuple(dict.fromkeys(parse_budget(b) if isinstance(b, str) else b for b in given))
+    parse_corruptions(corruptions)
+    if form == "fixed":
+        return _fixed(attack or Adv3D(), budgets or (Linf(0.18),), corruptions, examples)
+    if examples is not None:
         raise InputError("only --adversarial fixed takes a number of examples")
-    attack = parse_attack(attack) if isinstance(attack, str) else attack or default_attack
-    budget = parse_budget(budget) if isinstance(budget, str) else budget or default_budget
+    if as_released:
+        attack, budgets = attack or PGD(steps=3, learning_rate=2), budgets or (Linf(0.04),)
+    if not (budgets or corruptions):
+        budgets, corruptions = default_budgets(points), usual_corruptions
+    if attack and not budgets:
+        raise InputError(f"{attack.label} needs a --budget beside the corruptions")
+    if attack:
+        attack.check([b for b in budgets if isinstance(b, attack.budget_kinds)] or budgets)
+    return Hardening(form, attack, budgets, tuple(corruptions), is_watched=not as_released)
+
+
+def _fixed(
+    attack: Attack, budgets: tuple[Budget, ...], corruptions: Sequence[str], examples: int | None
+) -> Hardening:
+    if len(budgets) > 1 or corruptions:
+        raise InputError("--adversarial fixed takes one budget and no corruption; online takes any")
+    attack.check(budgets)
+    if not isinstance(budgets[0], Ball):
+        raise InputError(f"--adversarial fixed needs a budget that moves points, not {budgets[0]}")
     examples = _EXAMPLES if examples is None else examples
-    attack.check([budget])
-    if not isinstance(budget, Ball):
-        raise InputError(f"adversarial training needs a budget that moves points, not {budget}")
     check_whole("examples", examples, 1)
-    return Hardening(form, attack, budget, examples)
+    return Hardening("fixed", attack, budgets, examples=examples)
 
 
 def with_examples(data: Dataset, positions: Sequence[int], points: Tensor) -> Dataset:

@@ -19,12 +19,13 @@ from ..models.modes import switch_mode
 from ..randomness import reseed
 from .hardening import Hardening, with_examples
 from .recipe import Diverged, Recipe, Step, stacked
+from .watching import Watch
 
 # Called with the steps done, the steps in all and, when an epoch has ended, a line about it.
 Progress = Callable[[int, int, str | None], None]
 # How many grids of samples a generator's training saves.
 _PICTURES = 10
-_FORMAT_VERSION = 2
+_FORMAT_VERSION = 3
 # How classifiers were trained before checkpoints recorded it, in format 1.
 _UNRECORDED = {"label_smoothing": 0.2, "any_heading": False, "tilt": 0, "shift": 0.05, "jitter": 0}
 
@@ -63,6 +64,7 @@ class Run:
     def fit(self, data: Dataset, validation: Dataset | None, progress: Progress) -> None:
         """``data`` is stacked, and labelled in the model's own numbering."""
         recipe, seed = self.recipe, self.settings["seed"]
+        hardening = self.hardening and self.hardening.ready_for(self.model, data)
         steppers = recipe.optimisers(self.model)
         parts: list[Any] = [self.model, *steppers]
         saved: dict[str, Any] = self._resume(parts) if self.checkpoint.exists() else {"epochs": 0}
@@ -72,6 +74,9 @@ class Run:
                 self._save(parts, saved)
             examples = saved["examples"]
             data = with_examples(data, examples["positions"].tolist(), examples["points"])
+        watch = None
+        if hardening and hardening.is_watched and hardening.budgets and validation is not None:
+            watch = Watch(self.model, recipe, hardening, validation, saved.get("best"))
         batches = max(len(data) // recipe.batch_size, 1)
         total = recipe.epochs * batches
 
@@ -84,7 +89,7 @@ class Run:
             for step, batch in enumerate(
                 torch.randperm(len(data)).tensor_split(batches), epoch * batches
             ):
-                now = Step(step, (step + 0.5) / total, size, self.hardening, self.opponent)
+                now = Step(step, (step + 0.5) / total, size, hardening, self.opponent)
                 try:
                     losses.append(self._step(data.select(batch.numpy()), now, steppers))
                 except Diverged as cause:
@@ -92,7 +97,8 @@ class Run:
                 progress(step + 1, total, None)
 
             recipe.after_epoch(self.model, data, now)
-            self._save(parts, saved | {"epochs": epoch + 1})
+            under_attack = watch.after_epoch(epoch + 1) if watch else ""
+            self._save(parts, saved | {"epochs": epoch + 1, "best": watch and watch.best})
             if (recipe.epochs - 1 - epoch) % -(-recipe.epochs // _PICTURES) == 0:
                 self._draw(epoch + 1, data.class_names)
             line = f"epoch {epoch + 1}/{recipe.epochs}: {size} points, loss {np.mean(losses):.4g}"
@@ -100,7 +106,9 @@ class Run:
                 line += ", validation {} {:.4g}".format(
                     *measure(self.model, recipe, validation, turn=False)
                 )
-            progress((epoch + 1) * batches, total, line)
+            progress((epoch + 1) * batches, total, line + under_attack)
+        if watch and (kept := watch.restore_best()):
+            progress(total, total, f"Keeping epoch {kept}, the best on the validation clouds.")
 
     def _step(self, batch: Dataset, step: Step, steppers: list[Any]) -> float:
         rate, losses = self.recipe.rate(step.progress), []
@@ -157,6 +165,8 @@ def _read(checkpoint: Path) -> dict[str, Any]:
         raise InputError(f"{checkpoint} is not a readable training checkpoint") from error
     if version > _FORMAT_VERSION:
         raise InputError(f"the format of {checkpoint} needs a newer pointprobe")
+    if version < 3:
+        saved["hardens_as_released"] = True
     if version == 1:
         is_built_in = command.startswith("pointprobe")
         saved["kept"] = _UNRECORDED if is_built_in else {}
@@ -175,6 +185,11 @@ def as_begun(recipe: Recipe, checkpoint: Path) -> tuple[Recipe, dict[str, Any]]:
 def began_in_format_1(checkpoint: Path) -> bool:
     """Such a run holds no clouds out of a source without splits."""
     return checkpoint.exists() and "kept" in _read(checkpoint)
+
+
+def hardens_as_released(checkpoint: Path) -> bool:
+    """A run begun before format 3 is against one budget, and keeps its last epoch."""
+    return checkpoint.exists() and "hardens_as_released" in _read(checkpoint)
 
 
 def command_as_begun(command: str, checkpoint: Path) -> str:

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..architectures.network import DESIGN_POINTS
+from ..attacks import Budget
 from ..data import Dataset
 from ..data.frames import turned
 from ..errors import InputError
@@ -54,6 +55,8 @@ class Recipe(Settings):
     # Whether the network knows only the classes of which it saw clouds.
     drops_unseen_classes: ClassVar[bool] = False
     needs_victim: ClassVar[bool] = False
+    # Whether it always trains adversarially, with an attack of its own.
+    hardens: ClassVar[bool] = False
 
     epochs: Epochs
     learning_rate: LearningRate = 3e-3
@@ -92,6 +95,12 @@ class Recipe(Settings):
 
     def score(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
         """The metric for each of ``points``, which are the batch's in some frame."""
+        raise NotImplementedError
+
+    def withstands(
+        self, model: nn.Module, data: Dataset, hardening: Hardening, budget: Budget
+    ) -> Tensor:
+        """Which clouds a classifier gets right under a quick attack: [B], on the CPU."""
         raise NotImplementedError
 
 

@@ -20,6 +20,7 @@ from .recipe import (
     subset,
     uniform,
 )
+from .robust import RobustRecipe
 
 # Upsampled points closer together than this repel each other.
 _CROWDED = 0.03
@@ -105,6 +106,7 @@ RECIPES = {
         tilt=0,
         jitter=0,
     ),
+    "robust": RobustRecipe(epochs=90),
     "autoencoder": ReconstructionRecipe(
         epochs=160,
         learning_rate=4e-3,

@@ -1,0 +1,91 @@
+"""What `train` says about hardening: how long it will take, and what it achieved."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from .running import watching
+
+if TYPE_CHECKING:
+    from ..data import Dataset
+    from ..training.hardening import Hardening
+    from ..training.loop import Progress
+
+# The first steps compile kernels, so the pace is taken over this many seconds after them.
+_WARMING_STEPS, _TIMED_SECONDS = 2, 10
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+
+
+def foretelling(progress: "Progress") -> "Progress":
+    """``progress``, which also gets the time that is left: early on, and after every epoch."""
+    marks: list[tuple[int, float]] = []  # The first steps, and when each was done.
+    is_told = False
+
+    def timed(done: int, total: int, line: str | None) -> None:
+        nonlocal is_told
+        now = monotonic()
+        if len(marks) < _WARMING_STEPS:
+            marks.append((done, now))
+        first, start = marks[-1]
+        if first < done < total and now - start >= _TIMED_SECONDS and (line or not is_told):
+            left = _duration((now - start) * (total - done) / (done - first))
+            line = f"{line}; about {left} left" if line else f"Training will take about {left}."
+            is_told = True
+        progress(done, total, line)
+
+    return timed
+
+
+def conclude(
+    models: Mapping[str, Any],
+    data: "Dataset",
+    adversary: "Hardening",
+    folder: Path,
+    command: str,
+    **settings: Any,
+) -> None:
+    """Evaluates the models "before" and "after", prints the change, and says what to try next.
+
+    ``command`` trains the robust design on the same data. ``settings`` are for ``evaluate``.
+    """
+    from .. import api
+    from ..files import atomic
+    from ..reporting.comparison import Comparison
+    from ..training.limits import advice
+
+    note = f"Comparing before and after on {len(data)} clouds. The weights are saved already."
+    print(note, file=sys.stderr)
+    runs = []
+    for side, model in models.items():
+        with watching() as observer:
+            runs.append(
+                api.evaluate(
+                    model,
+                    data,
+                    attacks=["standard"] if adversary.budgets else [],
+                    budgets=adversary.budgets,
+                    corruptions=["modelnet-c"],
+                    under=folder,
+                    name=side,
+                    check=False,
+                    observer=observer,
+                    **settings,
+                )
+            )
+    before, after = runs
+    assert after.folder is not None
+    comparison, page = Comparison(before, after), after.folder / "comparison.html"
+    with atomic(page) as scratch:
+        scratch.write_text(comparison.html(), encoding="utf-8")
+    print(f"\n{comparison}\n\nReport: {page}")
+    if len(worst := after.worst_case):
+        attacked = dict(zip(worst["budget"], worst["robust_accuracy"], strict=True))
+        if text := advice(models["after"], data, worst["clean_accuracy"][0], attacked, command):
+            print(f"\n{text}")

@@ -1,0 +1,35 @@
+"""Attacks of a few steps, which training can afford on every batch."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..attacks import IFGM, L2, PGD, Attack, Budget, Points, Task
+from ..attacks.engine.iterative import Steps
+
+# How far a moved point may travel in all.
+_REACH = 0.45
+
+
+class Relocation(Attack):
+    """Moves the points that matter most down the gradient. Each counts as dropped and as added."""
+
+    budget_kinds = (Points,)
+
+    steps: Steps = 3
+
+    def propose(self, task: Task, budget: Points) -> Tensor:
+        points, gradient = task.points, task.gradient(task.points)
+        chosen = gradient.norm(dim=2).topk(min(budget.count // 2, points.shape[1])).indices
+        moves = points.new_zeros(points.shape[:2]).scatter(1, chosen, 1.0)[..., None]
+        for step in range(self.steps):
+            gradient = task.gradient(points) if step else gradient
+            points = points - _REACH / self.steps * moves * F.normalize(gradient, dim=2, eps=1e-30)
+        return points
+
+
+def quick_attack(budget: Budget, steps: int) -> Attack:
+    if isinstance(budget, Points):
+        return Relocation(steps=steps)
+    if isinstance(budget, L2):  # A random start would spend most of such a budget on noise.
+        return IFGM(steps=steps, learning_rate=1.5)
+    return PGD(steps=steps, learning_rate=2)
