@@ -147,16 +147,23 @@ def test_two_audits_are_compared_threat_by_threat(audited):
     assert rows.loc[["linf", "stray"], "change"].tolist() == [0, 0]
 
 
-def test_references_are_bundled_models_that_know_the_classes(shapes):
-    def models(data):
-        settings = {"seed": 0, "check": False, "device": "cpu", "tell": print}
-        manifest = audit_experiment("own", ModelSpec("dgcnn"), data, **settings).manifest
-        return list(manifest.models), "transfer" in manifest.audit.threats
+def test_a_reference_is_measured_on_the_same_clouds(pointnet, shapes, monkeypatch):
+    monkeypatch.setattr("pointprobe.studies.audit.BENCHMARKS", ["add-global"])
+    monkeypatch.setattr("pointprobe.studies.audit._REFERENCES", ["pointnet"])
+    data = shapes.select(slice(1))
+    same = pp.adapt(lambda x: pointnet(x), class_names=pp.adapt(pointnet).interface.class_names)
+    report = pp.audit(same, data, name="own", check=False)
+    table = report.scorecard.pivot_table("accuracy", "threat", "model")
+    assert len(table) == 8 and table["pointnet"].isna().tolist() == [
+        t == "transfer" for t in table.index
+    ]
+    assert table.dropna()["own"].equals(table.dropna()["pointnet"])
+    assert set(report.smallest_budgets["model"]) == {"own"}
 
-    data = shapes.select(slice(3))
-    found, has_transfer = models(data)
-    assert has_transfer and found[0] == "own" and "pointnet" in found and "dgcnn" not in found
-    assert models(pp.Dataset(data.points)) == (["own"], False)
+    settings = {"seed": 0, "check": False, "device": "cpu", "tell": print}
+    for model, clouds in [("pointnet", data), (same, pp.Dataset(data.points))]:
+        manifest = audit_experiment("own", ModelSpec(model), clouds, **settings).manifest
+        assert list(manifest.models) == ["own"] and "transfer" not in manifest.audit.threats
 
 
 def test_the_median_s_interval_is_that_of_the_tables():

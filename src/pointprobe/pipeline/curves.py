@@ -7,36 +7,41 @@ import pandas as pd
 
 from ..attacks.core.budgets import Points, parse_budget
 from ..data.frames import METRES
-from .manifest import AuditRecord
+from .manifest import AuditedThreat, AuditRecord
 from .rates import broken_within, rate
 
 KEYS = ["model", "threat"]
 
 
 def smallest_budgets(clouds: pd.DataFrame, audit: AuditRecord) -> pd.DataFrame:
-    """One row for each model, threat and cloud.
+    """One row for each threat and cloud of the audited model.
 
     ``smallest`` is 0 for a cloud that is wrong when clean, and infinite if nothing broke it.
     ``length`` is the same in the data's own unit, where it has one and points were moved.
     """
     tables = []
     for name, threat in audit.threats.items() if len(clouds) else ():
-        searched = clouds[clouds["attack"] == threat.attack]
-        for model in searched["victim"].unique() if threat.has_curve else ():
-            budget, rows = parse_budget(threat.budget), clouds[clouds["evaluated_on"] == model]
-            # Any attack's cloud counts against a move, but adding and dropping stay apart.
-            if is_count := isinstance(budget, Points):
-                rows = rows[rows["attack"] == threat.attack]
-            sizes = rows[budget.column].where(broken_within(rows, threat.budget), np.inf)
-            grouped = rows.assign(smallest=sizes.where(rows["clean_correct"], 0)).groupby("cloud")
-            table = grouped.agg({"id": "first", "label": "first", "smallest": "min"})
-            scales = grouped["metres"].first() / METRES[audit.unit or "m"]
-            table["length"] = table["smallest"] * scales if audit.unit and not is_count else np.nan
-            table = table.reset_index()
-            table.insert(0, "model", model)
+        searched = clouds[(clouds["attack"] == threat.attack) & (clouds["victim"] == audit.model)]
+        if threat.has_curve and len(searched):
+            table = smallest_found(clouds, threat, audit.model)
+            has_length = audit.unit and not isinstance(parse_budget(threat.budget), Points)
+            scales = table.pop("metres") / METRES[audit.unit or "m"]
+            table["length"] = table["smallest"] * scales if has_length else np.nan
+            table.insert(0, "model", audit.model)
             table.insert(1, "threat", name)
             tables.append(table)
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def smallest_found(clouds: pd.DataFrame, threat: AuditedThreat, model: str) -> pd.DataFrame:
+    """Any attack's cloud counts against a move, but adding and dropping stay apart."""
+    budget, rows = parse_budget(threat.budget), clouds[clouds["evaluated_on"] == model]
+    if isinstance(budget, Points):
+        rows = rows[rows["attack"] == threat.attack]
+    sizes = rows[budget.column].where(broken_within(rows, threat.budget), np.inf)
+    grouped = rows.assign(smallest=sizes.where(rows["clean_correct"], 0)).groupby("cloud")
+    columns = {"id": "first", "label": "first", "metres": "first", "smallest": "min"}
+    return grouped.agg(columns).reset_index()
 
 
 def curves(smallest: pd.DataFrame, column: str = "smallest") -> pd.DataFrame:

@@ -107,12 +107,16 @@ class AuditedThreat(BaseModel):
     stated: float
     # Whether it searches for each cloud's smallest budget.
     has_curve: bool = False
+    # The attack and the budget with which the references are tested, at the stated size alone.
+    check: tuple[str, str]
 
 
 class AuditRecord(BaseModel):
-    """The protocol of an audit, whose first victim is the audited model."""
+    """The protocol of an audit."""
 
     version: int
+    # The audited one, which is the run's first victim.
+    model: str
     threats: dict[str, AuditedThreat]
     # Of the data's own lengths, or None if it came normalised.
     unit: str | None = None

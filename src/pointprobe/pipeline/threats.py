@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from .curves import median, smallest_budgets
+from .curves import median, smallest_found
 from .manifest import NONE, AuditRecord, Manifest
 from .rates import survivors, wilson_interval
 
@@ -63,18 +63,20 @@ def _attacked(clouds: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 def audited(audit: AuditRecord, clouds: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """For each of an audit's attacks, whether each model gets each cloud ``right``."""
-    smallest, clouds = smallest_budgets(clouds, audit), clouds.assign(model=clouds["evaluated_on"])
     for name, threat in audit.threats.items():
-        rows = clouds[clouds["attack"] == threat.attack]
-        if threat.has_curve and len(rows):
-            rows = smallest[smallest["threat"] == name]
-            right = rows["smallest"] > threat.stated
-        else:
-            if name == "transfer":
-                rows = rows[rows["model"] != rows["victim"]]
-            right = rows["clean_correct"] & rows["correct"] & rows["noise_correct"].fillna(True)
-        if len(rows):
-            yield rows.assign(kind="attack", threat=name, defense=NONE, right=right)
+        for model, rows in clouds.groupby("evaluated_on", sort=False):
+            attack, budget = (
+                (threat.attack, threat.budget) if model == audit.model else threat.check
+            )
+            rows = rows[(rows["attack"] == attack) & (rows["budget"] == budget)]
+            if rows.empty or (name == "transfer" and model == audit.surrogate):
+                continue
+            if threat.has_curve:
+                rows = smallest_found(clouds, threat, str(model))
+                right = rows["smallest"] > threat.stated
+            else:
+                right = rows["clean_correct"] & rows["correct"] & rows["noise_correct"].fillna(True)
+            yield rows.assign(kind="attack", threat=name, model=model, defense=NONE, right=right)
 
 
 def scorecard(rows: pd.DataFrame, smallest: pd.DataFrame) -> pd.DataFrame:

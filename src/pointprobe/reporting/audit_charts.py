@@ -7,7 +7,8 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from ..attacks.core.budgets import parse_budget
 from ..pipeline.curves import curves
 from ..pipeline.manifest import AuditRecord
-from .panels import Chart, styles_of
+from .charts import BLUE
+from .panels import Chart
 
 # By threat: the title, and how the axis reads and is scaled where the data has no unit.
 _AXES = {
@@ -21,28 +22,22 @@ _AXES = {
 def accuracy_by_size(smallest: pd.DataFrame, audit: AuditRecord) -> Chart:
     threats = [name for name in _AXES if (smallest["threat"] == name).any()]
     chart = Chart(len(threats), 4, (2.8, 2.6))
-    styles = styles_of(smallest["model"])
-    for style in styles.values():
-        style["marker"] = ""
     for axes, threat in zip(chart.panels, threats, strict=True):
         rows, (title, label, scale) = smallest[smallest["threat"] == threat], _AXES[threat]
         column, limit = "smallest", parse_budget(audit.threats[threat].budget).epsilon
         if rows["length"].notna().any():
             column, label, scale = "length", f"Length in {audit.unit}", 1
         table = curves(rows, column)
-        sizes = table["budget"][table["budget"] > 0]
+        sizes = table["budget"].iloc[1:]
         left = 0.7 * (sizes.min() if len(sizes) else limit / 100)
         right = limit if column == "smallest" or not len(sizes) else 1.5 * sizes.max()
-        for model, own in table.groupby("model", sort=False):
-            x = scale * np.array([left, *own["budget"].iloc[1:], right])
-            value, low, high = (
-                100 * np.append(own[name], own[name].iloc[-1])
-                for name in ("accuracy", "accuracy_low", "accuracy_high")
-            )
-            axes.step(x, value, where="post", **styles[model])
-            if model == next(iter(styles)):
-                colour = styles[model]["color"]
-                axes.fill_between(x, low, high, step="post", color=colour, alpha=0.15, lw=0)
+        x = scale * np.array([left, *sizes, right])
+        value, low, high = (
+            100 * np.append(table[name], table[name].iloc[-1])
+            for name in ("accuracy", "accuracy_low", "accuracy_high")
+        )
+        axes.step(x, value, where="post", color=BLUE, lw=1.4)
+        axes.fill_between(x, low, high, step="post", color=BLUE, alpha=0.15, lw=0)
         axes.set(xscale="log", xlim=(scale * left, scale * right), ylim=(-4, 104))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         if right / left > 10:
@@ -50,4 +45,4 @@ def accuracy_by_size(smallest: pd.DataFrame, audit: AuditRecord) -> Chart:
         axes.set_title(title, fontsize=9.5)
         axes.set_xlabel(label, fontsize=9)
         axes.set_ylabel("Accuracy, %", fontsize=9)
-    return chart.finished(styles)
+    return chart.finished()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median_low
 from typing import NamedTuple
 
-from ..attacks import L2, AdvPCPlus, Attack, Budget, Linf, Points
+from ..attacks import L2, AdvPCPlus, Attack, Budget, Linf, Points, Standard
 from ..attacks.methods.turning import Turn
 from ..attacks.smallest import FewestAdded, FewestDropped, SmallestMove
 from ..corruptions.registry import BENCHMARKS, parse_corruptions
@@ -24,7 +24,7 @@ from .grid import Grid
 # Raise it with any change to the threats, their sizes or their attacks.
 VERSION = 1
 CLOUDS = 100
-# The first is cheap enough to be searched too. The others face only what needs no gradient.
+# The first that serves is also the surrogate for transfer.
 _REFERENCES = ("pointnet", "dgcnn")
 # A reference that gets less of the clean clouds right than this is of no use on the data.
 _LEAST_ACCURACY = 0.5
@@ -36,6 +36,22 @@ class _Threat(NamedTuple):
     attack: Attack
     budget: Budget | None
     stated: float
+
+    @property
+    def check(self) -> tuple[Attack, Budget | None]:
+        """For a reference, of which no curve is needed."""
+        attack = Standard() if isinstance(self.attack, SmallestMove) else self.attack
+        return attack, self.budget and type(self.budget)(self.stated)
+
+    def record(self) -> AuditedThreat:
+        attack, budget = self.check
+        return AuditedThreat(
+            attack=self.attack.label,
+            budget=str(self.budget or NONE),
+            stated=self.stated,
+            has_curve=self.attack.finds_smallest,
+            check=(attack.label, str(budget or NONE)),
+        )
 
 
 def _threats(points: int) -> dict[str, _Threat]:
@@ -70,32 +86,28 @@ def audit_experiment(
     if not references:
         del threats["transfer"]
 
+    def grid(victims: list[str], attack: Attack, budget: Budget | None, others: list[str]) -> Grid:
+        return Grid(victims, {attack.label: attack}, [budget], others, [], [seed])
+
     grids = [
         Grid([victim], {}, [], references, [], [seed], corruptions=parse_corruptions(BENCHMARKS))
     ]
-    searched = [own for own in references if models[own].source == _REFERENCES[0]]
-    for kind, (attack, budget, _) in threats.items():
-        victims, others = [victim, *(searched if attack.finds_smallest else references)], []
+    for kind, threat in threats.items():
         if kind == "transfer":
-            victims, others = references[:1], [victim]
-        grids.append(Grid(victims, {attack.label: attack}, [budget], others, [], [seed]))
+            grids.append(grid(references[:1], *threat.check, [victim, *references[1:]]))
+            continue
+        grids.append(grid([victim], threat.attack, threat.budget, []))
+        grids += [grid([reference], *threat.check, []) for reference in references]
 
     has_lengths = data.frame is not None and bool((data.frame.scales != 1).any())
     record = AuditRecord(
         version=VERSION,
-        threats={
-            kind: AuditedThreat(
-                attack=attack.label,
-                budget=str(budget or NONE),
-                stated=stated,
-                has_curve=attack.finds_smallest,
-            )
-            for kind, (attack, budget, stated) in threats.items()
-        },
+        model=victim,
+        threats={kind: threat.record() for kind, threat in threats.items()},
         unit=data.unit if has_lengths and not data.synthetic else None,
         surrogate=references[0] if references else None,
     )
-    attacks = {threat.attack.label: threat.attack for threat in threats.values()}
+    attacks = {label: attack for own in grids for label, attack in own.attacks.items()}
     experiment = attack_experiment(
         Parts(models, attacks, {}, device),
         grids,

@@ -209,7 +209,8 @@ def _legend(results: Results, threats: list[Threat], is_cut: bool) -> str:
         ),
         "“Half fall at” is the size of attack that breaks half of the clouds that it got "
         "right.": any(figure.breaking_point for figure in figures),
-        "A reference is a bundled model on the same clouds.": has_others and manifest.audit,
+        "A reference is a bundled model, tested here on the same clouds.": has_others
+        and manifest.audit,
         "Transfer: that model is shown the clouds that were made to fool another.": has_others
         and is_attacked
         and not manifest.audit,
