@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import pointprobe as pp
-from pointprobe.data import download
+from pointprobe.data import aligned, download
 from pointprobe.files import cache_folder
 
 
@@ -29,12 +29,12 @@ def server(tmp_path, monkeypatch):
                 self.send_error(404 if self.path in self.server.missing else 503)
                 return
             self.send_response(200)
-            self.send_header("Content-Length", str(len(whole)))
+            self.send_header("Content-Length", str(self.server.length))
             self.end_headers()
             self.wfile.write(self.server.body)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.body, server.requests = whole, 0
+        server.body, server.length, server.requests = whole, len(whole), 0
         server.outages, server.missing = 0, ()
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         urls = [f"http://127.0.0.1:{server.server_port}/{name}" for name in ("first", "second")]
@@ -89,3 +89,50 @@ def test_offline_it_says_where_to_put_the_file(server):
         pp.load_data("modelnet40")
     place.write_bytes(server.body)
     assert len(pp.load_data("modelnet40")) == 3
+
+
+@pytest.fixture
+def repository(server, tmp_path, monkeypatch):
+    """Serves a small archive in the aligned set's layout, and gives its clouds."""
+    names = {"train": ["bed_0001", "tv_stand_0001"], "test": ["bed_0516", "tv_stand_0268"]}
+    clouds = {
+        split: {name: np.random.uniform(-0.5, 0.5, (16, 3)).astype("<f4") for name in own}
+        for split, own in names.items()
+    }
+    header = "ply\nformat binary_little_endian 1.0\nelement vertex 16\n"
+    header += "".join(f"property float {axis}\n" for axis in "xyz") + "end_header\n"
+    with zipfile.ZipFile(tmp_path / "aligned.zip", "w") as archive:
+        archive.writestr("AdvPC-0/data/other_0001.ply", "not of the set")
+        for split, own in clouds.items():
+            for name, points in reversed(own.items()):
+                place = f"AdvPC-0/data/aligned_ModelNet40_pc/{name[:-5]}/{split}/{name}.ply"
+                archive.writestr(place, header.encode() + points.tobytes())
+    server.body = (tmp_path / "aligned.zip").read_bytes()
+    server.length = len(server.body)
+    monkeypatch.setattr(aligned, "URLS", download.URLS)
+    monkeypatch.setattr(aligned, "SHA256", aligned.digest(clouds))
+    monkeypatch.setattr(aligned, "attack_set_ids", lambda: names["test"][::-1])
+    return clouds
+
+
+def test_the_aligned_set_is_converted_once_and_holds_the_attack_set(server, repository):
+    for source, step in (("modelnet40-aligned", 1), ("attack-set", -1)):
+        data = pp.load_data(source, normalise=False)
+        assert list(data.ids) == ["bed_0516", "tv_stand_0268"][::step]
+        assert data.labels.tolist() == [2, 36][::step]
+        np.testing.assert_array_equal(data.points, [repository["test"][name] for name in data.ids])
+    assert list(pp.load_data("modelnet40-aligned", "train").ids) == ["bed_0001", "tv_stand_0001"]
+    assert server.requests == 1
+    assert [path.name for path in cache_folder().iterdir()] == ["modelnet40-aligned"]
+
+
+def test_other_clouds_than_the_pinned_ones_are_refused(server, repository, monkeypatch):
+    repository["train"]["bed_0001"][7, 1] += 1e-6
+    monkeypatch.setattr(aligned, "SHA256", aligned.digest(repository))
+    with pytest.raises(pp.InputError, match="does not hold the clouds"):
+        pp.load_data("attack-set")
+    assert not list(cache_folder().iterdir())
+
+
+def test_the_shipped_ids_are_those_of_the_attack_set(real_data):
+    assert aligned.attack_set_ids() == list(pp.load_data(real_data / "attack_set.h5").ids)

@@ -38,6 +38,11 @@ def test_the_published_means_are_those_that_the_paper_gives():
     assert means[["advpc", "3d-adv"]].tolist() == pytest.approx([30.8, 12.2], abs=0.06)
 
 
+def test_without_data_a_study_takes_that_of_the_manual():
+    study = paper_study("defenses", None, None, [], None, None)
+    assert (study.data.source, study.training.source) == ("attack-set", "modelnet40-aligned")
+
+
 def test_reproduce_prints_ours_beside_the_papers(command, tmp_path, no_page):
     arguments = ["--data", "shapes", "--limit", 1, "--model", "pointnet", "--out", tmp_path / "run"]
     status, out, _ = command("reproduce", "transfer", *arguments)

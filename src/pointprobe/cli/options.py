@@ -22,7 +22,8 @@ def text(help: str, metavar: str, *names: str) -> Any:
 Data = Annotated[
     str,
     Option(
-        help="A file or folder of clouds, 'shapes' (synthetic) or 'modelnet40' (downloads 435 MB)."
+        help="A file or folder of clouds; 'shapes' (synthetic); or 'modelnet40', "
+        "'modelnet40-aligned' or 'attack-set', which are downloaded."
     ),
 ]
 Points = Annotated[int | None, text("Resample each cloud to this many points.", "N")]

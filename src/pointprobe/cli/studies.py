@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from ..errors import InputError, look_up
 from . import options
@@ -45,7 +45,10 @@ def run(
 
 def reproduce(
     name: Annotated[str, Argument(help="An experiment of `pointprobe list`.")],
-    data: Annotated[str, Option(help="ModelNet40, or a set of its test clouds.")] = "modelnet40",
+    data: Annotated[
+        str | None,
+        options.text("Another form of ModelNet40. Default: that of the manual's figures.", "DATA"),
+    ] = None,
     limit: Annotated[int | None, options.text("Attack or generate fewer clouds.", "N")] = None,
     model: Annotated[
         list[str] | None, options.text("Attack only this victim; repeats.", "NAME")
@@ -71,7 +74,7 @@ def reproduce(
             raise InputError(f"{name} trains on --data, so it takes no --training-data")
         from ..generating import run_plan
 
-        plan = PAPER_PLANS[name].reduced(model or [], limit)
+        plan, data = PAPER_PLANS[name].reduced(model or [], limit), data or "modelnet40-aligned"
         with training_progress(name) as progress:
             running = {"reuse": reuse or [], "scheduler": scheduler, "dry_run": dry_run}
             announce(

@@ -1,8 +1,9 @@
-"""Fetching the usual ModelNet40 archive, once."""
+"""Fetching an archive, and the usual one of ModelNet40, once."""
 
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -31,7 +32,7 @@ def modelnet40_folder() -> Path:
         return folder
     check_writable(cache)
     if not archive.exists():
-        _download(archive)
+        download(URLS, SHA256, archive)
     elif pooch.file_hash(str(archive)) != SHA256:
         raise InputError(f"{archive} has the wrong checksum; remove it to download it again")
     try:
@@ -44,21 +45,22 @@ def modelnet40_folder() -> Path:
     return folder
 
 
-def _download(archive: Path) -> None:
+def download(urls: Sequence[str], sha256: str | None, archive: Path) -> None:
+    """Tries each address in turn, several times. Without a checksum, the caller must verify."""
     import pooch
 
     causes = {}
     for pause in PAUSES:
         time.sleep(pause)
-        for url in URLS:
+        for url in urls:
             try:
-                pooch.retrieve(url, SHA256, archive.name, archive.parent, progressbar=True)
+                pooch.retrieve(url, sha256, archive.name, archive.parent, progressbar=True)
                 return
             except (OSError, ValueError) as error:
                 causes[url] = f"{urlsplit(url).hostname}: {_cause(error)}"
     raise InputError(
         f"the download failed ({'; '.join(causes.values())}); "
-        f"try again, or save {URLS[0]} as {archive}"
+        f"try again, or save {urls[0]} as {archive}"
     )
 
 

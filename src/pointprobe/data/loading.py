@@ -12,7 +12,7 @@ import torch
 
 from ..errors import InputError, check_whole, look_up
 from ..geometry import Clouds
-from . import shapes
+from . import aligned, shapes
 from .choice import Choice
 from .classes import positions_of
 from .conversion import USUAL_POINTS, Conversion
@@ -30,6 +30,11 @@ DataLike = Dataset | Source
 
 _SPLITS = dict.fromkeys(("test", "train", "validation"))
 _MAX_SHAPES = 100_000
+_DOWNLOADS: dict[Source, Callable[[], Path]] = {
+    "modelnet40": modelnet40_folder,
+    aligned.NAME: aligned.aligned_folder,
+    aligned.ATTACK_SET: aligned.attack_set_file,
+}
 
 
 def load_points(path: Source, points: int = USUAL_POINTS) -> Clouds:
@@ -81,7 +86,8 @@ def load_data(
     """Read a data set into the common frame: z up, within the unit sphere.
 
     Args:
-        source: A file or folder of clouds, "shapes" (built in) or "modelnet40" (downloaded).
+        source: A file or folder of clouds, "shapes" (built in), or one of "modelnet40",
+            "modelnet40-aligned" and "attack-set" (downloaded).
         split: "test", "train" or "validation", a fixed part of the training files that "train"
             leaves out. A source without splits is whole as "test", and "train" also leaves out
             a fixed 20% of it.
@@ -224,7 +230,7 @@ def _is_built_in(source: Source) -> bool:
 
 def _located(source: Source) -> Path:
     path = Path(source).expanduser()
-    return modelnet40_folder() if source == "modelnet40" and not path.exists() else path
+    return _DOWNLOADS[source]() if source in _DOWNLOADS and not path.exists() else path
 
 
 def _built_in(choice: Choice, conversion: Conversion, labels: Source | None) -> Dataset:

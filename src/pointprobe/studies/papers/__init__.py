@@ -12,20 +12,21 @@ STUDIES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml
 
 def paper_study(
     name: str,
-    data: str,
+    data: str | None,
     limit: int | None,
     victims: Sequence[str],
     training_data: str | None,
     training_limit: int | None,
 ) -> Study:
-    """A bundled study on the given data: all of it, or fewer clouds and victims."""
+    """A bundled study on its own or the given data: all of it, or fewer clouds and victims."""
     study = read_study(look_up("experiment", name, STUDIES))
+    limit = study.data.limit if limit is None else limit
     changes: dict[str, Any] = {
-        "data": study.data.changed(source=data, limit=study.data.limit if limit is None else limit)
+        "data": study.data.changed(source=data or study.data.source, limit=limit)
     }
     if study.training:
         changes["training"] = study.training.changed(
-            source=training_data or data, limit=training_limit
+            source=training_data or data or study.training.source, limit=training_limit
         )
     elif training_data or training_limit:
         raise InputError(f"{name} trains nothing, so it takes no training data or limit")
