@@ -33,7 +33,9 @@ def measure(attack, budgets, victim, judges, data):
             "transfer": transfer(result.points),
             "through sor": transfer(pp.load_defense("sor")(result.points)),
             "l2": result.distances["l2"].mean().item(),
+            "linf": result.distances["linf"].mean().item(),
             "chamfer x1000": 1000 * result.distances["chamfer"].mean().item(),
+            "hausdorff x1000": 1000 * result.distances["hausdorff"].mean().item(),
             "steps": result.steps.double().mean().item(),
             "core seconds": seconds,
         }

@@ -76,10 +76,15 @@ def test_the_budget_holds_and_the_verdict_survives_saving(attack, pointnet, shap
         assert torch.equal(result.success, alone != y)
 
 
-@pytest.mark.parametrize("name", [name for name in ATTACKS if name not in ("noise", "lg-gan")])
+# The isometries' own sampler is a random search, and so is their control.
+@pytest.mark.parametrize(
+    "name", [name for name in ATTACKS if name not in ("noise", "lg-gan", "tsi", "ctri")]
+)
 def test_it_beats_its_random_control_on_a_trained_model(name, pointnet, learned):
     data = pp.load_data("shapes", limit=10, points=192)
-    attack = shortened(name, steps=150 if name == "tsai" else 40, rounds=3, samples=5, points=192)
+    steps = 150 if name == "tsai" else 40
+    rounds = 1 if name in ("cw", "geoa3", "hit-adv", "add-points-hausdorff") else 3
+    attack = shortened(name, steps=steps, rounds=rounds, samples=5, points=192)
     attack = attack.changed(**learned(name))
     budget = suited(attack, pp.Linf(0.1)) if name != "si-adv-query" else pp.Linf(0.3)
     budget = pp.Points(60) if isinstance(budget, pp.Points) else budget

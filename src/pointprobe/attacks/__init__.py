@@ -10,7 +10,7 @@ from .engine.gradient import GradientAttack
 from .engine.iterative import IterativeAttack
 from .engine.updates import Update
 from .engine.views import View
-from .methods.adding import AddClusters, AddObjects, AddPoints, Attach
+from .methods.adding import AddClusters, AddObjects, AddPoints, AddPointsHausdorff, Attach
 from .methods.adv3d import CW, Adv3D
 from .methods.advpc import AdvPC
 from .methods.advpc_code import AdvPCCode
@@ -18,6 +18,8 @@ from .methods.advpc_plus import AdvPCPlus
 from .methods.aof import AOF
 from .methods.apgd import APGD
 from .methods.dropping import Detach, Occlusion, Saliency
+from .methods.geoa3 import GeoA3
+from .methods.hit_adv import HiTADV
 from .methods.isometry import CTRI, TSI
 from .methods.knn import KNN
 from .methods.learned import GANPrior, LearnedAE, LGGANAttack
@@ -26,7 +28,7 @@ from .methods.query import SIAdvQuery
 from .methods.random_search import RandomSearch
 from .methods.steepest import FGSM, IFGM, MIFGM, PGD
 from .methods.surface import PFAttack, SIAdv, Tsai
-from .methods.transformed import OPS, SSAttack
+from .methods.transformed import OPS, SSAOF, SSAttack
 from .registry import ATTACKS
 from .suite.standard import Standard
 
@@ -43,10 +45,12 @@ __all__ = [
     "MIFGM",
     "OPS",
     "PGD",
+    "SSAOF",
     "TSI",
     "AddClusters",
     "AddObjects",
     "AddPoints",
+    "AddPointsHausdorff",
     "Adv3D",
     "AdvPC",
     "AdvPCCode",
@@ -58,7 +62,9 @@ __all__ = [
     "Criterion",
     "Detach",
     "GANPrior",
+    "GeoA3",
     "GradientAttack",
+    "HiTADV",
     "IterativeAttack",
     "LGGANAttack",
     "LearnedAE",

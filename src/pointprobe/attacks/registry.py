@@ -3,7 +3,7 @@
 from ..errors import InputError, look_up
 from ..user_code import import_object, parse_arguments
 from .core.attack import Attack
-from .methods.adding import AddClusters, AddObjects, AddPoints, Attach
+from .methods.adding import AddClusters, AddObjects, AddPoints, AddPointsHausdorff, Attach
 from .methods.adv3d import CW, Adv3D
 from .methods.advpc import AdvPC
 from .methods.advpc_code import AdvPCCode
@@ -11,6 +11,8 @@ from .methods.advpc_plus import AdvPCPlus
 from .methods.aof import AOF
 from .methods.apgd import APGD
 from .methods.dropping import Detach, Occlusion, Saliency
+from .methods.geoa3 import GeoA3
+from .methods.hit_adv import HiTADV
 from .methods.isometry import CTRI, TSI
 from .methods.knn import KNN
 from .methods.learned import GANPrior, LearnedAE, LGGANAttack
@@ -19,7 +21,7 @@ from .methods.query import SIAdvQuery
 from .methods.random_search import RandomSearch
 from .methods.steepest import FGSM, IFGM, MIFGM, PGD
 from .methods.surface import PFAttack, SIAdv, Tsai
-from .methods.transformed import OPS, SSAttack
+from .methods.transformed import OPS, SSAOF, SSAttack
 from .suite.standard import Standard
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -38,8 +40,11 @@ ATTACKS: dict[str, type[Attack]] = {
         APGD,
         CW,
         Tsai,
+        GeoA3,
+        HiTADV,
         AOF,
         SSAttack,
+        SSAOF,
         PFAttack,
         OPS,
         SIAdv,
@@ -50,6 +55,7 @@ ATTACKS: dict[str, type[Attack]] = {
         Detach,
         Occlusion,
         AddPoints,
+        AddPointsHausdorff,
         Attach,
         AddClusters,
         AddObjects,

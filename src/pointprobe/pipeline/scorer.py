@@ -103,9 +103,7 @@ class Scorer:
             measured = distances(baseline, made.points, paired=(method or Attack).keeps_order)
             shared |= {name: values.numpy() for name, values in measured.items()}
             if method or not measured["l2"].isnan().any():
-                control = _controls(
-                    method or Attack(), baseline, made.points, entry.seed, positions
-                )
+                control = self._controls(method or Attack(), source, entry, baseline, made.points)
                 is_matched = _is_matched(baseline, control, measured)
         if made.steps is not None:
             shared["steps"] = made.steps.numpy()
@@ -125,6 +123,25 @@ class Scorer:
             self._verdicts(entry, evaluator, data, versions, source.has_controls) | shared
             for evaluator in entry.evaluators
         ]
+
+    def _controls(
+        self, attack: Attack, source: Source, entry: SetEntry, clean: Clouds, points: Clouds
+    ) -> list[Tensor]:
+        """Each cloud's first draw that fools the victim, or else its last."""
+        rows = list(range(len(clean)))
+        randoms = [cloud_random(entry.seed, source.first + row, _CONTROL) for row in rows]
+        controls = list(map(attack.control, clean, points, randoms))
+        for _ in range(attack.control_draws - 1):
+            tried = self.renumbered(entry.victim, source.as_set(controls).select(rows))
+            assert tried.labels is not None
+            # Like an attack, it does not see a random defence's draws for the verdict.
+            logits = self.logits(entry.opponent, tried, entry.seed + 1)
+            fools = criterion_for(tried.labels, tried.targets).is_met(logits).tolist()
+            if not (rows := [row for row, fooled in zip(rows, fools, strict=True) if not fooled]):
+                break
+            for row in rows:
+                controls[row] = attack.control(clean[row], points[row], randoms[row])
+        return controls
 
     def _verdicts(
         self,
@@ -191,15 +208,6 @@ def _digest(data: Dataset, row: int) -> bytes:
     if data.frame:
         arrays += [data.frame.centres[row], data.frame.scales[row]]
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
-
-
-def _controls(
-    attack: Attack, clean: Clouds, points: Clouds, seed: int, positions: np.ndarray
-) -> list[Tensor]:
-    return [
-        attack.control(before, after, cloud_random(seed, position, _CONTROL))
-        for position, before, after in zip(positions.tolist(), clean, points, strict=True)
-    ]
 
 
 def _is_matched(clean: Clouds, control: Clouds, attacks: Mapping[str, Tensor]) -> np.ndarray:

@@ -8,9 +8,9 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from .. import geometry
+from ..attacks.methods.curvature import curvatures, nearest_others
 from ..errors import check_whole
 
 # Of the unit disc's area: the balls in which uniformity is measured.
@@ -20,12 +20,7 @@ _BALL_SHARES = (0.016, 0.024, 0.032, 0.04, 0.048)
 def _neighbours(points: Tensor, k: int) -> Tensor:
     check_whole("k", k, 1)
     # In float32, the search can take a point's close neighbour for the point itself.
-    return geometry.knn(points.double(), k + 1)[..., 1:]
-
-
-def _curvatures(points: Tensor, normals: Tensor, neighbours: Tensor) -> Tensor:
-    directions = normalize(geometry.gather(points, neighbours) - points[:, :, None], dim=3)
-    return (directions * normals[:, :, None]).sum(dim=3).abs().mean(dim=2)
+    return nearest_others(points.double(), k)
 
 
 def curvature(attacked: Tensor, clean: Tensor, k: int = 16) -> Tensor:
@@ -35,8 +30,8 @@ def curvature(attacked: Tensor, clean: Tensor, k: int = 16) -> Tensor:
     k neighbours. An attacked point takes the normal of the nearest clean one.
     """
     normals, nearest = geometry.estimate_normals(clean), geometry.nearest_point(attacked, clean)
-    before = _curvatures(clean, normals, _neighbours(clean, k)).gather(1, nearest)
-    after = _curvatures(attacked, geometry.gather(normals, nearest), _neighbours(attacked, k))
+    before = curvatures(clean, normals, _neighbours(clean, k)).gather(1, nearest)
+    after = curvatures(attacked, geometry.gather(normals, nearest), _neighbours(attacked, k))
     return (after - before).square().mean(dim=1)
 
 
@@ -51,7 +46,7 @@ def curvature_spread(attacked: Tensor, clean: Tensor, k: int = 4) -> Tensor:
 
     def spread(points: Tensor) -> Tensor:
         neighbours = _neighbours(points, k)
-        own = _curvatures(points, normals, neighbours)
+        own = curvatures(points, normals, neighbours)
         return geometry.gather(own[..., None], neighbours)[..., 0].std(dim=2)
 
     return geometry.l2(spread(attacked), spread(clean))

@@ -43,7 +43,7 @@ class LGGANRecipe(SparseRecipe):
     critic_rate: CriticRate = 1e-5
     weight_decay: WeightDecay = 0.0
     batch_size: BatchSize = _PAPER_BATCH
-    # The paper's 100 leaves a classifier that was trained with label smoothing unmoved.
+    # In a few epochs, where the paper has a hundred, its weight of 100 leaves the victim unmoved.
     adversarial_weight: float = Field(default=700.0, ge=0, description="On fooling the victim.")
     targets: str | int | None = Field(
         default=None, description="The classes to aim at, as a+b. Few are learned much sooner."

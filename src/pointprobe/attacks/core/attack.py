@@ -217,6 +217,11 @@ class Attack(Settings):
         return matched_noise(clean, points, random)
 
     @property
+    def control_draws(self) -> int:
+        """How many tries ``control`` gets at fooling the victim."""
+        return 1
+
+    @property
     def needs_budget(self) -> bool:
         return bool(self.budget_kinds)
 

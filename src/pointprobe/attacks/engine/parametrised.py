@@ -17,7 +17,10 @@ from .views import Penalty, View
 
 
 class ParametrisedAttack(GradientAttack):
-    """Variables are [B, M, 3], like clouds, and need no budget of their own."""
+    """Variables are [B, M, 3], like clouds, and need no budget of their own.
+
+    Under a budget on moves, the moves that they build shrink as a whole to fit it.
+    """
 
     # Whether ``ball`` limits the variables.
     has_ball: ClassVar[bool] = False
@@ -65,8 +68,14 @@ class ParametrisedAttack(GradientAttack):
         return [self._propose(task, budget) for budget in budgets]
 
     def _propose(self, task: Task, budget: Any) -> Proposal:
-        def build(variables: Tensor, context: Context) -> Tensor:
-            return self.build(variables, task.points[context.rows])
+        radius = task.radius(budget) if isinstance(budget, Ball) else None
+
+        def built(variables: Tensor, rows: Any) -> Tensor:
+            points = self.build(variables, clean := task.points[rows])
+            if radius is None:
+                return points
+            share = radius[rows] / budget.distance(points, clean).clamp(min=1e-12)
+            return clean + share.clamp(max=1)[:, None, None] * (points - clean)
 
         def size(variables: Tensor, context: Context) -> Tensor:
             return self.size(variables, context.clean, task.points[context.rows])
@@ -78,6 +87,7 @@ class ParametrisedAttack(GradientAttack):
         penalty = Penalty(size, self.penalty_weight) if self.penalty_weight else None
         # Other variables than the points may rightly have no gradient.
         inner = replace(task, points=start, needs_gradient=False)
-        (found,) = self.search(inner, [self.ball(start)], [View(build, thread_safe=True)], penalty)
+        view = View(lambda variables, context: built(variables, context.rows), thread_safe=True)
+        (found,) = self.search(inner, [self.ball(start)], [view], penalty)
         assert isinstance(found.points, Tensor)
-        return found._replace(points=self.build(found.points, task.points))
+        return found._replace(points=built(found.points, slice(None)))

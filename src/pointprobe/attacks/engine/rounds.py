@@ -23,6 +23,8 @@ class Rounds:
     # Whether to run every round, and whether to run another after a success.
     always: bool = False
     after_success: bool = False
+    # Whether the penalty's weight has no upper end, and doubles until a round fails.
+    doubles_penalty: bool = False
 
     def first_offsets(self, context: Context) -> Tensor:
         if context.task.start is not None:
@@ -43,6 +45,8 @@ class Rounds:
     def following(self, searches: Searches) -> Searches:
         """With the weights and radii of the next round."""
         weight, radius = searches.penalty_weight, searches.radius
+        if self.doubles_penalty:
+            weight = weight._replace(high=weight.high.masked_fill(searches.round == 0, torch.inf))
         return searches._replace(
             round=searches.round + 1,
             relaxation=searches.relaxation

@@ -24,9 +24,12 @@ class Bisection(NamedTuple):
     high: Tensor
 
     def moved(self, up: Tensor) -> "Bisection":
-        """Each value goes halfway to the upper end where ``up``, else to the lower end."""
+        """Each value goes halfway to the upper end where ``up``, else to the lower end.
+
+        With no upper end to go towards, it doubles.
+        """
         low, high = torch.where(up, self.value, self.low), torch.where(up, self.high, self.value)
-        return Bisection(low, (low + high) / 2, high)
+        return Bisection(low, torch.where(high.isinf(), 2 * low, (low + high) / 2), high)
 
 
 class Searches(NamedTuple):

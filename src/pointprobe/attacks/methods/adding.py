@@ -68,6 +68,25 @@ class AddPoints(_Adding):
         return geometry.chamfer_one_way(variables, clean)
 
 
+class AddPointsHausdorff(AddPoints):
+    """Adds points, and keeps the farthest of them near the surface (Xiang et al. 2019).
+
+    Example:
+        >>> import pointprobe as pp
+        >>> model, data = pp.load_model("pointnet"), pp.load_data("shapes", limit=1)
+        >>> attack = pp.attacks.AddPointsHausdorff(steps=5, rounds=1)
+        >>> attack(model, data.points, data.labels, budget=pp.Points(100)).points.shape
+        torch.Size([1, 1124, 3])
+    """
+
+    name = "add-points-hausdorff"
+
+    penalty_weight: fields.PenaltyWeight = 200.0
+
+    def size(self, variables: Tensor, start: Tensor, clean: Tensor) -> Tensor:
+        return geometry.hausdorff(variables, clean)
+
+
 class Attach(AddPoints):
     """Point attachment (Yang et al. 2019): adds points, and moves them up the gradient.
 

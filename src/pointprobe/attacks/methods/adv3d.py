@@ -36,3 +36,4 @@ class CW(Adv3D):
     rounds: fields.RoundCount = 10
     kappa: fields.Kappa = 0.0
     penalty: fields.PenaltyName = "l2"
+    full_schedule: fields.FullSchedule = True

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ... import geometry
 from ..core.task import Task
+from ..engine import fields
 from ..engine.context import Context
 from ..engine.gradient import GradientAttack
 from ..engine.views import View, direct_view
@@ -28,6 +29,7 @@ class AOF(GradientAttack):
 
     name = "aof"
 
+    loss: fields.Loss = "lead"
     gamma: float = Field(
         default=0.25, ge=0, le=1, description="The low frequencies' share of the loss."
     )

@@ -58,6 +58,12 @@ class _Cloud:
         return kept
 
 
+def saliency(points: Tensor, gradient: Tensor, alpha: float = 1.0) -> Tensor:
+    """For ``points`` [..., N, 3], and the gradient of the loss that the attack lowers: [..., N]."""
+    radial = points - points.median(dim=-2, keepdim=True).values
+    return radial.norm(dim=-1) ** alpha * (radial * gradient).sum(dim=-1)
+
+
 class Saliency(_Dropping):
     """Saliency dropping (Zheng et al. 2019): the points whose move inwards would hurt most.
 
@@ -76,9 +82,7 @@ class Saliency(_Dropping):
 
     def kept(self, cloud: _Cloud, most: int) -> Tensor:
         def rank(kept: Tensor) -> Tensor:
-            radial = cloud.points[kept] - cloud.points[kept].median(dim=0).values
-            # The gradient is of the loss that the attack lowers.
-            scores = radial.norm(dim=1) ** self.alpha * (radial * cloud.gradient(kept)).sum(dim=1)
+            scores = saliency(cloud.points[kept], cloud.gradient(kept), self.alpha)
             return scores.argsort(descending=True, stable=True)
 
         return cloud.drop_greedily(most, self.stride, rank)

@@ -1,6 +1,6 @@
 """The isometry attacks (Zhao et al. 2020). They fit no budget."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -28,38 +28,59 @@ class _Isometry(Attack):
     budget_kinds = ()
 
     draws: int = Field(default=50, ge=1, description="The most rotations to try.")
+    sampler: Literal["own", "shared"] = Field(
+        default="own",
+        description="shared: as in the paper, each cloud tries first what fooled the model on "
+        "those before it in its batch. own: a random search, which depends on no other cloud.",
+    )
 
     def control(self, clean: Tensor, points: Tensor, random: np.random.Generator) -> Tensor:
         return clean @ torch.from_numpy(rotation(random.uniform(-np.pi, np.pi, 3))).to(clean)
 
+    @property
+    def control_draws(self) -> int:
+        return self.draws
+
+    @property
+    def is_batch_invariant(self) -> bool:
+        return super().is_batch_invariant and self.sampler == "own"
+
     @torch.no_grad()
     def best_rotations(self, task: Task) -> Tensor:
-        """[B, 3, 3]: the first that succeeds, or else the one that comes nearest.
-
-        Each cloud has its own Thompson sampler, so that its result does not depend on the others.
-        """
-        count = len(task.points)
-        randoms, failures = [task.random(row) for row in range(count)], np.ones((count, _CELLS**3))
+        """[B, 3, 3]: the first that succeeds, or else the one that comes nearest."""
+        count, is_shared = len(task), self.sampler == "shared"
+        randoms = [task.random(row) for row in range(count)]
+        # One more than each cell's successes and failures: the parameters of its Beta posterior.
+        tallies = [np.ones((2, _CELLS**3))] * count if is_shared else np.ones((count, 2, _CELLS**3))
         best = torch.eye(3).to(task.points).repeat(count, 1, 1)
         gaps = task.shortfall(task.points)
-        for _ in range(self.draws):
-            rows, matrices = (gaps >= 0).nonzero()[:, 0], []
-            if not len(rows):
-                break
-            for row in rows.tolist():
-                cell = randoms[row].beta(1, failures[row]).argmax()
-                failures[row, cell] += 1
-                place = np.unravel_index(cell, [_CELLS] * 3) + randoms[row].random(3)
-                matrices.append(rotation((2 * place / _CELLS - 1) * np.pi))
-            drawn = torch.from_numpy(np.stack(matrices)).to(best)
-            found = task.shortfall(geometry.matmul(task.points[rows], drawn), rows)
-            better = found < gaps[rows]
-            best[rows[better]], gaps[rows[better]] = drawn[better], found[better]
+        # Clouds that share a sampler take turns, so that each learns from those before it.
+        for group in torch.arange(count).to(gaps.device).split(1 if is_shared else count):
+            for _ in range(self.draws):
+                rows = group[gaps[group] >= 0]
+                if not len(rows):
+                    break
+                cells, matrices = zip(
+                    *(_drawn(randoms[row], tallies[row]) for row in rows.tolist()), strict=True
+                )
+                drawn = torch.from_numpy(np.stack(matrices)).to(best)
+                found = task.shortfall(geometry.matmul(task.points[rows], drawn), rows)
+                for row, cell, gap in zip(rows.tolist(), cells, found.tolist(), strict=True):
+                    tallies[row][int(gap >= 0), cell] += 1
+                better = found < gaps[rows]
+                best[rows[better]], gaps[rows[better]] = drawn[better], found[better]
         return best
 
 
+def _drawn(random: np.random.Generator, tally: np.ndarray) -> tuple[int, np.ndarray]:
+    """A cell of Euler angles by Thompson sampling, and a rotation within it."""
+    cell = int(random.beta(*tally).argmax())
+    place = np.unravel_index(cell, [_CELLS] * 3) + random.random(3)
+    return cell, rotation((2 * place / _CELLS - 1) * np.pi)
+
+
 class TSI(_Isometry):
-    """Searches for a rotation by Thompson sampling, without gradients (Zhao et al. 2020).
+    """Searches for a rotation that fools the model, without gradients (Zhao et al. 2020).
 
     Example:
         >>> import pointprobe as pp

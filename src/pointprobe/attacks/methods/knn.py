@@ -31,8 +31,6 @@ class KNN(GradientAttack):
     kappa: fields.Kappa = 15.0
     penalty: fields.PenaltyName = "chamfer"
     bisect_penalty: fields.BisectPenalty = False
-    # The paper's weights outweigh the margin of a network whose logits are flatter than its own.
-    relaxation: fields.Relaxation = 0.05
     neighbours: Neighbours = 10
     neighbour_weight: NeighbourWeight = 1000.0
 

@@ -6,7 +6,10 @@ from ..engine.iterative import Steps
 
 
 class IFGM(GradientAttack):
-    """The iterative fast gradient method (Liu et al. 2019): steps that add up to the budget.
+    """The iterative fast gradient method (Liu et al. 2019): steepest steps up the cross-entropy.
+
+    The paper's steps add up to the budget, which is ``learning_rate=1``. They turn as they go, and
+    so end about half way. These are four times as long, and use all of it.
 
     Example:
         >>> import pointprobe as pp
@@ -22,7 +25,7 @@ class IFGM(GradientAttack):
     rounds: fields.RoundCount = 1
     loss: fields.Loss = "cross-entropy"
     update: fields.UpdateName = "steepest"
-    learning_rate: fields.LearningRate = 1.0
+    learning_rate: fields.LearningRate = 4.0
     keep: fields.Keep = "last"
 
 
@@ -40,10 +43,13 @@ class FGSM(IFGM):
     name = "fgsm"
 
     steps: Steps = 1
+    learning_rate: fields.LearningRate = 1.0
 
 
 class MIFGM(IFGM):
     """IFGM with momentum (Dong et al. 2018).
+
+    The paper's ``learning_rate=1`` leaves part of the budget unused.
 
     Example:
         >>> import pointprobe as pp
@@ -55,11 +61,12 @@ class MIFGM(IFGM):
 
     name = "mi-fgm"
 
+    learning_rate: fields.LearningRate = 1.5
     momentum: fields.Momentum = 1.0
 
 
 class PGD(IFGM):
-    """Projected gradient descent (Madry et al. 2018): IFGM from a random start, in longer steps.
+    """Projected gradient descent (Madry et al. 2018): IFGM from a random start.
 
     Example:
         >>> import pointprobe as pp

@@ -46,9 +46,10 @@ class Tsai(GradientAttack):
     loss: fields.Loss = "lead"
     kappa: fields.Kappa = 15.0
     learning_rate: fields.LearningRate = 0.001
-    keep: fields.Keep = "strongest"
+    keep: fields.Keep = "last"
     penalty: fields.PenaltyName = "chamfer-one-way"
     bisect_penalty: fields.BisectPenalty = False
+    full_schedule: fields.FullSchedule = True
     neighbours: Neighbours = 5
     neighbour_weight: NeighbourWeight = 5.0
 

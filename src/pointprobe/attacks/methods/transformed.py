@@ -17,6 +17,7 @@ from ..engine.context import Context
 from ..engine.iterative import Steps
 from ..engine.views import View, direct_view
 from .advpc import AdvPC
+from .aof import AOF
 from .steepest import MIFGM
 
 
@@ -35,12 +36,36 @@ class SSAttack(AdvPC):
 
     steps: Steps = 180
     rounds: fields.RoundCount = 1
+    loss: fields.Loss = "lead"
 
     @contextmanager
     def views(self, task: Task) -> Iterator[list[View]]:
-        with super().views(task) as (direct, *rebuilt):
-            drawn = direct._replace(transform=_scaled_or_sheared, selects=False)
-            yield [direct_view(0.0), drawn, *rebuilt]
+        with super().views(task) as views:
+            yield _behind_scale_or_shear(*views)
+
+
+class SSAOF(AOF):
+    """SS-AOF (Zhang et al. 2024): AOF behind a random scale or shear.
+
+    Example:
+        >>> import pointprobe as pp
+        >>> model, data = pp.load_model("pointnet"), pp.load_data("shapes", limit=1)
+        >>> attack = pp.attacks.SSAOF(steps=5)
+        >>> attack(model, data.points, data.labels, budget=pp.Linf(0.18)).points.shape
+        torch.Size([1, 1024, 3])
+    """
+
+    name = "ss-aof"
+
+    @contextmanager
+    def views(self, task: Task) -> Iterator[list[View]]:
+        with super().views(task) as views:
+            yield _behind_scale_or_shear(*views)
+
+
+def _behind_scale_or_shear(direct: View, *others: View) -> list[View]:
+    """The cloud itself still decides which iterate is kept, but gives no gradient."""
+    return [direct_view(0.0), direct._replace(transform=_scaled_or_sheared, selects=False), *others]
 
 
 def _scaled_or_sheared(points: Tensor, context: Context) -> Tensor:
