@@ -131,7 +131,7 @@ def test_two_functions_of_the_clean_cloud_give_two_values():
 def test_two_attacks_that_differ_only_in_a_function_get_two_rows():
     attacks = [AdvPC(steps=3, autoencoder=f) for f in (lambda x: x / 2, lambda x: -x)]
     report = pp.evaluate(wavy, pp.Dataset(CLOUDS, LABELS), attacks=attacks, defenses=["srs"])
-    assert len(report.sets) == 4 and report.summary["attack"].nunique() == 4
+    assert len(report.sets) == 6 and report.summary["attack"].nunique() == 4
 
 
 @pytest.mark.parametrize("name", ["pgd", "3d-adv", "advpc-plus", "apgd", "standard"])

@@ -68,7 +68,7 @@ def test_a_users_defence_plugs_in_with_its_settings(command, tmp_path):
     assert status == 0
     assert "behind mine.py:Head,n=300 (oblivious)" in out
     assert "behind mine.py:Head,n=300 (adaptive)" in out
-    adaptive = pp.load_data(sorted((tmp_path / "run" / "clouds").iterdir())[1])
+    adaptive = pp.load_data(next((tmp_path / "run" / "clouds").glob("*Head*")))
     moves = (adaptive.points - adaptive.clean).abs()
     assert moves[:, 300:].max() < 1e-3 < moves[:, :300].max()
 

@@ -5,6 +5,7 @@ from scipy.spatial import cKDTree
 
 import pointprobe as pp
 from pointprobe.defenses import DEFENSES
+from pointprobe.reporting import analysis
 
 
 def shuffle(points):
@@ -129,12 +130,34 @@ def test_only_an_adaptive_attack_gets_past_a_defence_that_undoes_the_other():
 
     data = pp.Dataset(torch.full((2, 8, 3), 0.05), [0, 0])
     report = pp.evaluate(by_sign, data, attacks=["3d-adv"], budgets=["linf=0.1"], defenses=[swap])
-    assert report.summary[["defense", "attacker", "success"]].to_numpy().tolist() == [
-        ["none", "oblivious", 1],
-        ["swap", "oblivious", 0],
-        ["swap", "adaptive", 1],
+    assert report.summary[["kept", "defense", "attacker", "success"]].to_numpy().tolist() == [
+        ["smallest", "none", "oblivious", 1],
+        ["smallest", "swap", "oblivious", 0],
+        ["strongest", "none", "oblivious", 1],
+        ["strongest", "swap", "oblivious", 0],
+        ["strongest", "swap", "adaptive", 1],
     ]
     assert report.worst_case[["defense", "robust_accuracy"]].to_numpy().tolist() == [
         ["none", 0],
         ["swap", 0],
+    ]
+
+
+@pytest.mark.parametrize("also", [[], ["3d-adv,keep=strongest"]])
+def test_knowing_of_a_defence_that_only_raises_the_bar_gains_nothing(also):
+    def by_sign(points):
+        x = points[..., 0].mean(dim=1)
+        return torch.stack([x, -x], dim=1)
+
+    def nudge(points):
+        return points + 0.03
+
+    data = pp.Dataset(torch.full((2, 8, 3), 0.045), [0, 0])
+    report = pp.evaluate(
+        by_sign, data, attacks=["3d-adv", *also], budgets=["linf=0.1"], defenses=[nudge]
+    )
+    table = analysis.defences(report).query("defense == 'nudge'").fillna(-1)
+    assert table[["attack", "oblivious", "adaptive"]].to_numpy().tolist() == [
+        ["3d-adv", 0, -1],
+        ["3d-adv,keep=strongest", 1, 1],
     ]

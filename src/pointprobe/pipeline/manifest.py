@@ -45,7 +45,7 @@ class SetEntry(BaseModel):
     clouds: int | None = None
     kept: str | None = None
     is_suite: bool = False
-    # For an adaptive set, the attack of which its own is a form.
+    # For an adaptive set and its oblivious twin, the attack of which their own is a form.
     form_of: str | None = None
     file: str | None = None
 

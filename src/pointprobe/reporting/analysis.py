@@ -86,7 +86,10 @@ def defences(results: Results) -> pd.DataFrame:
     rows = results.summary[~is_transfer(results.summary)]
     if (rows["defense"] == NONE).all():
         return pd.DataFrame()
-    forms = {entry.form_of: entry.attack for entry in results.manifest.sets if entry.form_of}
+    # Up to 0.4.0, an adaptive form had no oblivious rows of its own to stand beside.
+    twins = set(rows.loc[rows["attacker"] == "oblivious", "attack"])
+    unpaired = [entry for entry in results.manifest.sets if entry.attack not in twins]
+    forms = {entry.form_of: entry.attack for entry in unpaired if entry.form_of}
     keys = ["victim", "form", "budget", "defense"]
     rows = rows.assign(form=rows["attack"].replace(forms))
     adaptive = rows[rows["attacker"] == "adaptive"].groupby(keys)["success"].mean()

@@ -37,15 +37,15 @@ class Grid:
             for label, attack in self.attacks.items():
                 yield from self._for_budgets(common, attack, attack=label)
             for defense, (label, attack) in product(self.defenses, self.attacks.items()):
-                if self.adaptive and (form := attack.adaptive()):
-                    yield from self._for_budgets(
-                        common,
-                        form,
-                        attack=label.replace(attack.label, form.label),
-                        form_of=label,
-                        through=defense,
-                        evaluators=(Evaluator(victim, defense),),
-                    )
+                if not (self.adaptive and (form := attack.adaptive())):
+                    continue
+                named = {"attack": label.replace(attack.label, form.label), "form_of": label}
+                if named["attack"] != label:  # So that its two rows differ in one thing alone.
+                    yield from self._for_budgets(common, form, **named)
+                known = (Evaluator(victim, defense),)
+                yield from self._for_budgets(
+                    common, form, **named, through=defense, evaluators=known
+                )
 
     def _evaluators(self, victim: str) -> tuple[Evaluator, ...]:
         models = list(dict.fromkeys([victim, *self.transfer]))
