@@ -91,6 +91,17 @@ def test_other_clouds_get_no_test_and_nothing_shared_is_refused(runs):
         Comparison(runs[0], run(0, "other", budgets=["linf=0.3"]))
 
 
+def test_two_versions_of_the_suite_are_a_doubt(runs):
+    def as_suite(report, version):
+        sets = [entry.model_copy(update={"is_suite": True}) for entry in report.manifest.sets]
+        changes = {"sets": sets, "settings": {"Left": {"version": version}}}
+        return replace(report, manifest=report.manifest.model_copy(update=changes))
+
+    assert not Comparison(as_suite(runs[0], 2), as_suite(runs[1], 2)).doubts()
+    (doubt,) = Comparison(as_suite(runs[0], 1), as_suite(runs[1], 2)).doubts()
+    assert "versions of the standard suite" in doubt
+
+
 def test_corruptions_are_compared_over_the_severities_that_both_runs_have():
     settings = {"attacks": [], "budgets": []}
     before = run(0.5, "frail", corruptions=["jitter", "rotate"], **settings)

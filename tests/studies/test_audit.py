@@ -17,6 +17,7 @@ from pointprobe.pipeline.curves import median
 from pointprobe.pipeline.guard import audit_shortfall
 from pointprobe.pipeline.parts import ModelSpec
 from pointprobe.reporting.comparison import Comparison
+from pointprobe.reporting.viewer import viewer_data
 from pointprobe.studies.audit import audit_experiment
 
 NET = """
@@ -145,6 +146,28 @@ def test_two_audits_are_compared_threat_by_threat(audited):
     rows = Comparison(before, after).overall.set_index("under")
     assert rows.loc["added", ["before", "after", "gained"]].tolist() == [0, 0.75, 3]
     assert rows.loc[["linf", "stray"], "change"].tolist() == [0, 0]
+
+
+def test_two_audits_are_compared_by_the_smallest_attack_on_each_cloud(audited):
+    before, after = (pp.load_run(audited[0] / "run") for _ in range(2))
+    after.clouds["linf"] *= np.where(after.clouds["cloud"] == 0, 1.01, 1.2)
+    comparison = Comparison(before, after)
+    rows = comparison.smallest.set_index("under")
+    assert rows.loc["linf", ["before", "after"]].tolist() == pytest.approx([0.03, 0.036], rel=0.02)
+    assert rows.loc["linf", ["gained", "lost", "p"]].tolist() == [2, 0, 0.5]
+    assert rows.loc["l2", ["gained", "lost"]].tolist() == [0, 0]
+    assert "Sensor noise" in str(comparison) and "the threat" not in str(comparison)
+
+
+def test_the_viewer_and_the_paper_s_table_speak_as_the_scorecard(audited):
+    sets = viewer_data(pp.load_run(audited[0] / "run"))["sets"]
+    assert "3 of 4 fooled: Added points, the least that fools it" in [own["title"] for own in sets]
+    assert sets[-1]["examples"][0]["views"][1]["caption"] == "Attacked (linf 0.01)"
+    table = pd.read_csv(audited[0] / "run" / "paper" / "audit.csv", index_col="Threat").iloc[:, 0]
+    assert table[["Clean clouds", "Points moved 4% of the radius along each axis"]].tolist() == [
+        75,
+        25,
+    ]
 
 
 def test_a_reference_is_measured_on_the_same_clouds(pointnet, shapes, monkeypatch):

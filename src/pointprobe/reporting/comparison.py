@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from ..pipeline.manifest import NONE
+from ..pipeline.manifest import NONE, Manifest
 from ..pipeline.results import Results
+from ..pipeline.threats import DAMAGE
 from .corruption_tables import part_of
 from .pairing import (
     ATTACK,
@@ -19,8 +20,10 @@ from .pairing import (
     THREAT,
     differences,
     judged,
+    smallest_differences,
     verdicts,
 )
+from .scorecard.words import Words, describe
 from .significance import LEVEL
 from .tables import accuracy_name, behind, number, subject_line
 
@@ -35,13 +38,19 @@ _TEST = (
     f"change counts as real if p is under {LEVEL} after allowing for the table's number of rows "
     "(Holm's rule). More clouds can show a smaller change."
 )
+_SMALLEST = (
+    "The median size of the smallest attack that breaks a cloud, among those right when clean; "
+    "larger is better, and ∞ is beyond the search. Lengths are in L2 or linf, where the cloud's "
+    "radius is 1. Gained and lost count the clouds that now take a larger attack, and a smaller."
+)
 _SENTENCES, _MOST_BARS = 6, 18
 
 
 class Comparison:
     """Models are matched by name or, where each run is of only one, with each other.
 
-    ``overall``, ``attacks`` and ``corruptions`` hold the figures, as fractions.
+    ``overall``, ``attacks`` and ``corruptions`` hold the figures, as fractions. For two audits of
+    the same clouds, ``smallest`` has the sizes of the attacks that break them.
     """
 
     def __init__(self, before: Results, after: Results) -> None:
@@ -60,10 +69,15 @@ class Comparison:
         overall = found[found["kind"].isin([CLEAN, BUDGET, THREAT, BENCHMARK])]
         if (is_subject := overall["model"].isin([self.pair, *self.models["after"]])).any():
             overall = overall[is_subject]
+        if before.manifest.audit and after.manifest.audit:  # The references have not changed.
+            found = found[found["model"] == self.pair]
         subject = overall.groupby(["model", "defense"], sort=False).ngroup()
         self.overall = judged(overall.iloc[subject.argsort(kind="stable")])
         self.attacks = judged(found[found["kind"] == ATTACK])
         self.corruptions = judged(found[found["kind"] == CORRUPTION])
+        self.smallest = pd.DataFrame()
+        if self.is_paired and len(before.smallest_budgets) and len(after.smallest_budgets):
+            self.smallest = smallest_differences(before, after)
 
     def _names(self) -> dict[str, str]:
         """Runs of models of one name are told apart by their folders."""
@@ -85,6 +99,21 @@ class Comparison:
             {"model": own} | ({} if self.runs[side].manifest.scored else {"source": own})
         )
 
+    def _words(self, row: Any) -> Words:
+        kind = "damage" if row["under"] in DAMAGE else "attack"
+        return describe(self.runs["after"], kind, row["under"])
+
+    def _readable_smallest(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {"smallest attack": f"{self._words(row).name} ({row['under']})"}
+            | {
+                side: f"{row[side]:.3g}".replace("inf", "∞").replace("nan", "-")
+                for side in self.runs
+            }
+            | _tested(row)
+            for row in self.smallest.to_dict("records")
+        )
+
     def _under(self, row: Any) -> str:
         if row["kind"] == BUDGET:
             is_budgeted = row["budget"] != NONE
@@ -95,7 +124,7 @@ class Comparison:
             budget = "" if row["budget"] == NONE else f", {row['budget']}"
             return row["under"] + budget + adaptive + source
         if row["kind"] == THREAT:
-            return f"the threat {row['under']}"
+            return self._words(row).title
         if row["kind"] == BENCHMARK:
             return part_of(row["under"], row["sets"])
         return row["under"] or "clean clouds"
@@ -109,17 +138,15 @@ class Comparison:
                 "after": number(row["after"], scale=100),
                 "change": f"{100 * row['change']:+.1f}",
             }
-            | (
-                {"verdict": _word(row), "gained": row["gained"], "lost": row["lost"], "p": _p(row)}
-                if self.is_paired
-                else {}
-            )
+            | (_tested(row) if self.is_paired else {})
             for row in rows.to_dict("records")
         )
         return table.drop(columns="model") if (table["model"] == self.pair).all() else table
 
     def _sentence(self, row: Any) -> str:
         subject = f"Accuracy on {self._under(row)}"
+        if row["kind"] == THREAT:
+            subject = f"Accuracy under {self._words(row).name}"
         if row["kind"] == BUDGET and row["budget"] != NONE:
             is_worst = accuracy_name(*self.runs.values()) == "worst case"
             name = "Worst-case accuracy" if is_worst else "Accuracy under these attacks"
@@ -150,7 +177,8 @@ class Comparison:
         real = rows[rows["is_real"]].sort_values("change", key=abs, ascending=False)
         better, worse = (real["change"] > 0).sum(), (real["change"] < 0).sum()
         return [
-            f"Of {len(rows)} figures, {better} got better and {worse} got worse, beyond chance.",
+            f"From {self.names['before']} to {self.names['after']}, {better} of {len(rows)} "
+            f"accuracies got better and {worse} got worse, by more than chance.",
             *(self._sentence(row) for row in real.head(_SENTENCES - 1).to_dict("records")),
         ]
 
@@ -165,13 +193,21 @@ class Comparison:
                 "chance. Give both the same data, limit, points and seed."
             )
         attacks = [{(e.attack, e.through) for e in own.adversarial_sets} for own in (before, after)]
-        if all(attacks) and attacks[0] != attacks[1]:
+        if before.audit and after.audit:
+            if before.audit.version != after.audit.version:
+                doubts.append("The two audits are of different versions, and so do not compare.")
+        elif all(attacks) and attacks[0] != attacks[1]:
             doubts.append(
                 "The two runs used different attacks, so their accuracies within a budget do not "
                 "compare."
             )
         elif all(attacks) and before.targeted != after.targeted:
             doubts.append("Only one run's attacks had targets, so their accuracies do not compare.")
+        elif len(_suite_versions(before) | _suite_versions(after)) > 1:
+            doubts.append(
+                "The two runs used different versions of the standard suite, which may explain a "
+                "change. Repeat the older run."
+            )
         return doubts
 
     @property
@@ -191,11 +227,15 @@ class Comparison:
 
     def __repr__(self) -> str:
         table = self._readable(self.overall if len(self.overall) else self.attacks)
-        lines = [self._legend, *self.headlines(), *(f"Doubt: {doubt}" for doubt in self.doubts())]
-        sides, *rest = (
-            textwrap.fill(line, 100, break_on_hyphens=False) for line in (self._sides, *lines)
+        parts: list[Any] = [self._sides, table, self._legend]
+        if len(self.smallest):
+            parts += [self._readable_smallest(), _SMALLEST]
+        return "\n\n".join(
+            textwrap.fill(part, 100, break_on_hyphens=False)
+            if isinstance(part, str)
+            else part.to_string(index=False)
+            for part in [*parts, *self.headlines(), *(f"Doubt: {own}" for own in self.doubts())]
         )
-        return "\n\n".join([sides, table.to_string(index=False), *rest])
 
     def _sections(self) -> Iterator[Any]:
         from . import charts  # matplotlib is slow to import.
@@ -211,6 +251,9 @@ class Comparison:
                 chart = charts.paired_bars(self.overall, list(labels), bars, "Accuracy, %")
                 section.figures["overall"] = chart
             yield section
+        if len(self.smallest):
+            tables = {"smallest": self._readable_smallest()}
+            yield Section("The smallest attack", _SMALLEST, tables=tables)
         if len(self.attacks):
             text = "Each attack alone: the clouds that are right both when clean and when attacked."
             tables = {"attacks": self._readable(self.attacks).rename(columns={"on": "attack"})}
@@ -253,11 +296,20 @@ class Comparison:
         )
 
 
+def _suite_versions(manifest: Manifest) -> set[Any]:
+    suites = {entry.attack for entry in manifest.sets if entry.is_suite}
+    return {manifest.settings.get(name, {}).get("version") for name in suites}
+
+
+def _tested(row: Any) -> dict[str, Any]:
+    return {"verdict": _word(row), "gained": row["gained"], "lost": row["lost"], "p": _p(row)}
+
+
 def _p(row: Any) -> str:
     return "<0.001" if row["p"] < 0.001 else f"{row['p']:.3f}"
 
 
 def _word(row: Any) -> str:
     if row["is_real"]:
-        return "better" if row["change"] > 0 else "worse"
+        return "better" if row.get("change", row["gained"] - row["lost"]) > 0 else "worse"
     return "could be chance" if row["gained"] + row["lost"] else "the same"

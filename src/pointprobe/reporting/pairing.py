@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..corruptions.registry import benchmark_of
+from ..pipeline.curves import median
 from ..pipeline.manifest import NONE
 from ..pipeline.rates import ROW_KEYS, survivors, unions
 from ..pipeline.results import Results
@@ -25,6 +26,8 @@ THREAT = "threat"
 KEYS = ["kind", "model", "defense", "under", "budget", "source", "attacker"]
 # Of which a figure may hold several for each cloud.
 _VERSIONS = ["seed", "set"]
+# Two searches that end within this share of each other found the same size.
+_SAME_SIZE = 0.02
 
 
 def verdicts(run: Results) -> pd.DataFrame:
@@ -98,3 +101,34 @@ def differences(before: pd.DataFrame, after: pd.DataFrame, is_paired: bool) -> p
 def judged(rows: pd.DataFrame) -> pd.DataFrame:
     """With the ``change`` in accuracy, and whether it ``is_real`` among this many tests."""
     return rows.assign(change=rows["after"] - rows["before"], is_real=beyond_chance(rows["p"]))
+
+
+def smallest_differences(before: Results, after: Results) -> pd.DataFrame:
+    """For two audits of the same clouds: how the smallest attack that breaks a cloud changed.
+
+    ``before`` and ``after`` are medians. A cloud is gained if it now takes a larger attack.
+    """
+    sizes = [
+        run.smallest_budgets[run.smallest_budgets["model"] == run.manifest.victims[0]]
+        for run in (before, after)
+    ]
+    table = []
+    for threat, rows in (
+        sizes[0].merge(sizes[1], on=["threat", "cloud"]).groupby("threat", sort=False)
+    ):
+        then, now = rows["smallest_x"], rows["smallest_y"]
+        is_moved = ~np.isclose(then, now, rtol=_SAME_SIZE, atol=0)
+        gained, lost = (now > then) & is_moved, (now < then) & is_moved
+        table.append(
+            {
+                "under": threat,
+                "before": median(then).value,
+                "after": median(now).value,
+                "gained": gained.sum(),
+                "lost": lost.sum(),
+                "clouds": len(rows),
+                "p": paired_p_value(gained.to_numpy(int) - lost.to_numpy(int)),
+            }
+        )
+    found = pd.DataFrame(table)
+    return found.assign(is_real=beyond_chance(found["p"])) if table else found

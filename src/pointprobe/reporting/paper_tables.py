@@ -13,6 +13,7 @@ from ..pipeline.results import Results
 from .analysis import is_transfer, undefended
 from .display_names import budget_name, display_names
 from .paper_table import HIGHEST, LOWEST, NEITHER, PaperTable
+from .scorecard.words import describe
 from .sheets import read_csv, write_csv
 from .tables import measures_of
 
@@ -24,6 +25,7 @@ _HEADINGS = {
     "attacker": "Attacker",
     "attack": "Attack",
     "corruption": "Corruption",
+    "threat": "Threat",
 }
 _DISTANCES = ["l2", "linf", "chamfer", "hausdorff"]
 _NO_ATTACK = "No attack"
@@ -87,10 +89,19 @@ class _Author:
         self.results, self.names = results, names
 
     def tables(self) -> Iterator[tuple[str, PaperTable]]:
-        if len(self.results.summary) and not self.results.manifest.audit:
+        if self.results.manifest.audit:
+            yield "audit", self._audit()
+        elif len(self.results.summary):
             yield from self._attack_tables()
         if len(sets := self.results.corruptions):
             yield "corruptions", self._corruptions(sets)
+
+    def _audit(self) -> PaperTable:
+        rows = self.results.scorecard
+        titles = [describe(self.results, *own).title for own in rows[["kind", "threat"]].to_numpy()]
+        caption = "Accuracy in %; under an attack, right when clean too. Bold: the row's highest."
+        cells = _rates(rows.assign(threat=titles), "accuracy", "model")
+        return self._table(caption, cells, ["threat"], True)
 
     def _corruptions(self, sets: pd.DataFrame) -> PaperTable:
         parts = [sets.assign(corruption="Clean", accuracy=sets["clean_accuracy"]), sets]

@@ -93,4 +93,4 @@ def write_latex(table: pd.DataFrame, path: Path) -> None:
 
 
 def is_numeric(column: pd.Series) -> bool:
-    return bool(column.astype(str).str.fullmatch(r"([-+<\d.,/\[\] ]|\de[-+])*").all())
+    return bool(column.astype(str).str.fullmatch(r"([-+<∞\d.,/\[\] ]|\de[-+])*").all())

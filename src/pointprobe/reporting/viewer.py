@@ -1,7 +1,7 @@
 """The clouds that the page's 3D viewer shows."""
 
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,12 +12,13 @@ from torch import Tensor
 
 from .. import geometry
 from ..architectures.autoencoder import AutoEncoder
+from ..attacks.core.budgets import Points, parse_budget
 from ..data.drawing import thinned
 from ..errors import InputError
 from ..models.loading import load_network
-from ..pipeline.manifest import NONE, SetKey
+from ..pipeline.manifest import NONE, AuditRecord, Evaluator, SetKey
 from ..pipeline.results import Results, rows_of
-from .pictures import own_rows
+from .scorecard.words import counted, describe
 from .tables import tested_on
 
 # In the whole page, and in one set. With these the page stays under about 8 MB.
@@ -101,11 +102,13 @@ def gaps_between(before: Tensor, after: Tensor, is_paired: bool) -> tuple[Tensor
 
 def viewer_data(results: Results) -> dict[str, Any]:
     held = "missed its target" if results.clouds["target"].notna().any() else "held"
-    gallery, rebuild = Gallery(len(results.sets), held=held), _autoencoder(results)
-    for key in list(results.sets)[: gallery.most_sets]:
-        attacked, own = results.sets[key], own_rows(results, key)
+    audit = results.manifest.audit
+    shown = list(_audited(results, audit) if audit else _attacked(results))
+    gallery, rebuild = Gallery(len(shown), held=held), None if audit else _autoencoder(results)
+    for key, evaluator, title in shown[: gallery.most_sets]:
+        attacked, entry = results.sets[key], results.sets.entries[key]
         assert attacked.clean is not None
-        rows = rows_of(results.clouds, results.sets.entries[key])
+        rows, own = rows_of(results.clouds, entry), rows_of(results.clouds, entry, evaluator)
         outcomes = [
             SPOILT if not is_right else FOOLED if is_fooled else HELD
             for is_right, is_fooled in zip(own["clean_correct"], own["success"], strict=True)
@@ -116,7 +119,7 @@ def viewer_data(results: Results) -> dict[str, Any]:
             lost, new = gaps_between(before, after, pd.notna(row["l2"]))
             views = [
                 gallery.view("Clean", before, row["clean_prediction"], lost),
-                gallery.view("Attacked", after, row["prediction"], new),
+                gallery.view(f"Attacked{_size(row)}", after, row["prediction"], new),
             ]
             if rebuild:
                 with torch.no_grad():
@@ -136,21 +139,51 @@ def viewer_data(results: Results) -> dict[str, Any]:
                     ],
                 }
             )
-        gallery.add(_title(key, results), outcomes, examples)
+        gallery.add(title, outcomes, examples)
     text = (
-        "✗ marks a cloud on which the attack fooled the victim, ✓ one on which it did not, and – "
-        "one that was wrong even when clean. Under each picture is the class that the victim gives."
+        "✗ marks a cloud on which the attack fooled the model, ✓ one on which it did not, and – "
+        "one that was wrong even when clean. Under each picture is the class that the model gives."
     )
+    if audit:
+        text += (
+            " Where an attack is the least that fools the model, it may be smaller or larger than "
+            "the scorecard's budget; its size is under the picture, in points, L2 or linf."
+        )
     if rebuild:
         text += " The attack's own auto-encoder made the third picture."
     return gallery.data(text, ["Model", "Clean", "Attacked"])
 
 
-def _title(key: SetKey, results: Results) -> str:
-    through = "" if key.through == NONE else f" through {key.through}"
-    budget = "" if key.budget == NONE else f", {key.budget}"
-    seed = f", seed {key.seed}" if len(results.manifest.seeds) > 1 else ""
-    return f"{key.attack} on {key.victim}{through}{budget}{seed}"
+def _attacked(results: Results) -> Iterator[tuple[SetKey, Evaluator, str]]:
+    """Each set, the model whose answers go under its pictures, and its title."""
+    for key, entry in results.sets.entries.items():
+        through = "" if key.through == NONE else f" through {key.through}"
+        budget = "" if key.budget == NONE else f", {key.budget}"
+        seed = f", seed {key.seed}" if len(results.manifest.seeds) > 1 else ""
+        yield key, entry.opponent, f"{key.attack} on {key.victim}{through}{budget}{seed}"
+
+
+def _audited(results: Results, audit: AuditRecord) -> Iterator[tuple[SetKey, Evaluator, str]]:
+    """Likewise, but only for the audited model, and in the scorecard's words."""
+    model = Evaluator(results.manifest.victims[0], NONE)
+    for name, threat in audit.threats.items():
+        for key, entry in results.sets.entries.items():
+            if key.attack == threat.attack and model in entry.evaluators:
+                words = describe(results, "attack", name)
+                least = f"{words.name.capitalize()}, the least that fools it"
+                yield key, model, least if threat.has_curve else words.title
+
+
+def _size(row: Any) -> str:
+    """How much the attack changed this cloud, in its budget's terms and the common frame."""
+    if row["budget"] == NONE:
+        return ""
+    budget = parse_budget(row["budget"])
+    if pd.isna(size := row[budget.column]):
+        return ""
+    if isinstance(budget, Points):
+        return f" ({counted(size, 'point')})"
+    return f" ({budget.name} {size:.2g})"
 
 
 def _autoencoder(results: Results) -> AutoEncoder | None:
