@@ -91,6 +91,20 @@ def test_other_clouds_get_no_test_and_nothing_shared_is_refused(runs):
         Comparison(runs[0], run(0, "other", budgets=["linf=0.3"]))
 
 
+def test_scored_sets_print_their_attacks(runs):
+    key = next(key for key in runs[0].sets if key.budget == "linf=0.5")
+
+    def scored(edge):
+        def model(points):
+            x = points[..., 0].mean(dim=1) - edge
+            return torch.stack([x, -x], dim=1)
+
+        return pp.score(runs[0].sets[key], {f"at{edge}": model})
+
+    text = " ".join(str(Comparison(scored(0), scored(-1))).split())
+    assert "made on frail 50.0 100.0 +50.0 better 10 0 0.002" in text
+
+
 def test_two_versions_of_the_suite_are_a_doubt(runs):
     def as_suite(report, version):
         sets = [entry.model_copy(update={"is_suite": True}) for entry in report.manifest.sets]

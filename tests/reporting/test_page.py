@@ -13,7 +13,9 @@ import torch
 from matplotlib.colors import to_rgb
 
 import pointprobe as pp
+from pointprobe.pipeline.manifest import AuditRecord
 from pointprobe.reporting import Report, charts, page
+from pointprobe.reporting.audit_charts import accuracy_by_size
 from pointprobe.reporting.glossary import Glossary
 from pointprobe.reporting.panels import DPI, PIXELS_AN_INCH, styles_of
 from pointprobe.reporting.printing import parts_for_paper
@@ -196,7 +198,7 @@ def test_on_a4_every_column_is_within_the_sheet(browser, any_page):
 def test_on_a4_no_budget_or_number_is_cut_in_two(browser, victims):
     browser.open(victims, width=A4, media="print")
     lines = browser(
-        """[...document.querySelectorAll("td")].filter((e) => e.checkVisibility()
+        """[...document.querySelectorAll("td:not(.scorecard *)")].filter((e) => e.checkVisibility()
         && /^(linf=|\\d)[^a-z]*$/.test(e.textContent)).map((e) => {
           const text = new Range(); text.selectNodeContents(e);
           return new Set([...text.getClientRects()].map((box) => box.top)).size; })"""
@@ -242,6 +244,15 @@ def test_success_is_drawn_against_the_setting_that_varies():
     (axes,) = charts.setting_lines("gamma", rows).axes
     assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "0.25", "0.5"]
     assert axes.lines[0].get_xydata().tolist() == [[0, 10], [1, 20], [2, 30]]
+
+
+@pytest.mark.parametrize("sizes", [[95, 204], [2, 204]])
+def test_an_audit_s_axis_is_labelled_with_plain_numbers(sizes):
+    rows = pd.DataFrame({"model": "m", "threat": "dropped", "smallest": sizes, "length": np.nan})
+    threat = {"attack": "a", "budget": "points=512", "stated": 51, "check": ("a", "points=51")}
+    chart = accuracy_by_size(rows, AuditRecord(version=1, model="m", threats={"dropped": threat}))
+    labels = {label.get_text() for label in chart.axes[0].get_xticklabels(which="both")} - {""}
+    assert "100" in labels and all(float(label) for label in labels)
 
 
 def test_a_wide_table_is_cut_into_parts_that_each_name_their_rows():

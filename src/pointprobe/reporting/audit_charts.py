@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ..attacks.core.budgets import parse_budget
 from ..pipeline.curves import curves
@@ -39,9 +39,9 @@ def accuracy_by_size(smallest: pd.DataFrame, audit: AuditRecord) -> Chart:
         axes.step(x, value, where="post", color=BLUE, lw=1.4)
         axes.fill_between(x, low, high, step="post", color=BLUE, alpha=0.15, lw=0)
         axes.set(xscale="log", xlim=(scale * left, scale * right), ylim=(-4, 104))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if right / left > 30 else (1, 2, 5)))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        if right / left > 10:
-            axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.xaxis.set_minor_formatter(NullFormatter())
         axes.set_title(title, fontsize=9.5)
         axes.set_xlabel(label, fontsize=9)
         axes.set_ylabel("Accuracy, %", fontsize=9)

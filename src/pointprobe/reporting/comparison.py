@@ -226,7 +226,10 @@ class Comparison:
         return _CHANGE + _TEST * self.is_paired
 
     def __repr__(self) -> str:
-        table = self._readable(self.overall if len(self.overall) else self.attacks)
+        rows = self.overall
+        if (rows["kind"] == CLEAN).all():  # Scored sets have no figure for a whole budget.
+            rows = pd.concat([rows, self.attacks])
+        table = self._readable(rows)
         parts: list[Any] = [self._sides, table, self._legend]
         if len(self.smallest):
             parts += [self._readable_smallest(), _SMALLEST]
