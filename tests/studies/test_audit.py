@@ -68,7 +68,7 @@ def test_the_smallest_budgets_are_the_true_ones_in_the_data_s_unit(audited):
     assert found.loc["added", "smallest"].tolist() == [1, 1, 1, 0]
     curve = pd.read_csv(audited[0] / "run" / "curves.csv").query("threat == 'linf'")
     assert curve["accuracy"].tolist() == [0.75, 0.5, 0.25, 0]
-    assert "Half fall at 0.6" in audited[1] and "is taken to be in cm" in audited[2]
+    assert "Half of the clouds fall at 0.6" in audited[1] and "is taken to be in cm" in audited[2]
 
 
 def test_the_curve_agrees_with_the_suite_and_no_corruption_enters_it(folder):

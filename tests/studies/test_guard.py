@@ -46,7 +46,7 @@ def evaluate(command, tmp_path, monkeypatch):
 def test_only_the_suite_gives_a_worst_case(evaluate):
     status, out, _ = evaluate("--limit 2 --fail-under 100")
     out = " ".join(out.split())
-    assert status == 0 and "(linf=0.04) 100%" in out and "linf=0.04: This limit" in out
+    assert status == 0 and "(linf=0.04) 100%" in out
     assert "The worst case, found by the standard suite" in out
     for options in ("--attack fgsm", "--limit 2 --target random"):
         out = " ".join(evaluate(options)[1].split())

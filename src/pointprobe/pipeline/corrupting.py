@@ -38,6 +38,7 @@ def failures(rows: pd.DataFrame, model: str) -> pd.DataFrame:
     if rows.empty:
         return rows
     rows = rows[(rows["model"] == model) & rows["clean_correct"] & ~rows["correct"]]
+    rows = rows.sample(frac=1, random_state=0)  # Or one fragile cloud would stand for all.
     rows = rows.sort_values("severity", key=lambda levels: (levels - 3).abs(), kind="stable")
     return rows.drop_duplicates("corruption")
 

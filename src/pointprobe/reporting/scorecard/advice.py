@@ -33,10 +33,10 @@ def advice(manifest: Manifest, rows: pd.DataFrame) -> list[Advice]:
     is_harmed = accuracy < (1 - _HARM) * accuracy["clean"]
     found = []
     if is_harmed.get("stray", False):
-        trial = ["--corruption", "add-global", "--attack", "pgd", "--defense", "sor"]
+        trial = ["--corruption", "add-global", "--attack", "standard", "--defense", "sor"]
         found.append(
             Advice(
-                "See whether an outlier filter (sor) mends stray points, and how it stands attack:",
+                "See whether an outlier filter (sor) mends stray points, and how it fares under attack:",
                 _command("evaluate", *set_up, "--limit", str(manifest.data.clouds), *trial),
             )
         )

@@ -51,6 +51,7 @@ class Threat(NamedTuple):
 class Scorecard:
     # What each is called. The pictures, the classes and the advice are for the first.
     models: dict[Evaluator, str]
+    references: list[str]
     threats: list[Threat]
     verdict: str
     legend: str
@@ -80,6 +81,7 @@ class Scorecard:
         first = next(iter(models))
         return cls(
             models,
+            _references(results),
             threats,
             _verdict(results, models, threats),
             _legend(results, threats, len(table) < len(results.scorecard)),
@@ -111,6 +113,10 @@ def _skipped_budgets(results: Results) -> list[str]:
     return skipped
 
 
+def _references(results: Results) -> list[str]:
+    return list(results.manifest.models)[1:] if results.manifest.audit else []
+
+
 def _models(results: Results) -> dict[Evaluator, str]:
     tested, found = results.manifest.subjects, {}
     order = {
@@ -119,8 +125,8 @@ def _models(results: Results) -> dict[Evaluator, str]:
     evaluators = dict.fromkeys(map(_evaluator, results.scorecard.to_dict("records")))
     for evaluator in sorted(evaluators, key=lambda own: order.get(own.model, len(order))):
         name = evaluator.model + (f" behind {evaluator.defense}" if evaluator.is_defended else "")
-        if evaluator.model not in tested and len(results.clouds):
-            name += " (reference)" if results.manifest.audit else " (transfer)"
+        if evaluator.model not in tested and len(results.clouds) and not results.manifest.audit:
+            name += " (transfer)"
         found[evaluator] = name
     return found
 
@@ -174,6 +180,9 @@ def _verdict(results: Results, models: dict[Evaluator, str], threats: list[Threa
                 models[evaluator]: min(values.values()) for evaluator, values in found.items()
             }
             sentences.append(f"{scope} they fall to {_span(list(lowest.values()))}{_best(lowest)}.")
+    if references := _references(results):
+        which = "a bundled model" if len(references) == 1 else "bundled models"
+        sentences.append(f"For reference, {which} faced the same clouds: {listed(references)}.")
     return " ".join(sentences)
 
 
@@ -207,10 +216,9 @@ def _legend(results: Results, threats: list[Threat], is_cut: bool) -> str:
         "The radius is that of the sphere around the object.": any(
             "radius" in threat.words.title for threat in threats
         ),
-        "“Half fall at” is the size of attack that breaks half of the clouds that it got "
-        "right.": any(figure.breaking_point for figure in figures),
-        "A reference is a bundled model, tested here on the same clouds.": has_others
-        and manifest.audit,
+        "“Half of the clouds” counts those that are right when clean.": any(
+            figure.breaking_point for figure in figures
+        ),
         "Transfer: that model is shown the clouds that were made to fool another.": has_others
         and is_attacked
         and not manifest.audit,

@@ -38,10 +38,11 @@ def _title(threat: Threat) -> str:
     return threat.words.title + ("" if threat.kind == "clean" else f" ({threat.tag})")
 
 
-def _cell(figure: Figure | None, *, graded: bool = False) -> str:
+def _cell(figure: Figure | None, *, graded: bool = False, bare: bool = False) -> str:
     if figure is None:
         return "   -"
-    return f"{figure.value:3.0f}% {figure.interval:9} {figure.grade if graded else ''}".rstrip()
+    interval = "" if bare else figure.interval
+    return f"{figure.value:3.0f}% {interval:9} {figure.grade if graded else ''}".rstrip()
 
 
 def _by_threat(card: Scorecard) -> str:
@@ -50,7 +51,12 @@ def _by_threat(card: Scorecard) -> str:
     for before, threat in zip([None, *card.threats], card.threats, strict=False):
         if before and before.kind != threat.kind:
             rows.append(HEADINGS[threat.kind])
-        cells = [_cell(threat.figures.get(own), graded=own == card.first) for own in card.models]
+        cells = [
+            _cell(
+                threat.figures.get(own), graded=own == card.first, bare=own.model in card.references
+            )
+            for own in card.models
+        ]
         rows.append(["  " * (threat.kind != "clean") + _title(threat), *cells])
         if (own := threat.figures.get(card.first)) and own.breaking_point:
             rows.append(f"    {own.breaking_point}")

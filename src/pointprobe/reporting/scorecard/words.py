@@ -27,7 +27,11 @@ _DAMAGE = {
     "view": ("one-sided views", "Only what one camera or LiDAR would see is left."),
 }
 _MOVES = {
-    "linf": ("small moves of all points", "along each axis", "This limit is called L∞."),
+    "linf": (
+        "small moves of all points",
+        "along each axis",
+        "No coordinate changes by more: a limit called L∞.",
+    ),
     "l2": (
         "moves of a limited total",
         "in total",
@@ -86,7 +90,8 @@ def _damage(results: Results, threat: str) -> Words:
         if len(levels) == 5
         else f"severity {listed(list(map(str, levels)))} of 5"
     )
-    which = listed(sets["corruption"].unique().tolist(), 3)
+    kinds = sets["corruption"].unique().tolist()
+    which = f"{len(kinds)} kinds" if results.manifest.audit else listed(kinds, 3)
     return Words(name, name.capitalize(), f"{text} The mean over {which}, at {scope}.".strip())
 
 
@@ -158,4 +163,4 @@ def breaking_point(row: Any, audit: AuditRecord | None) -> str:
         "∞" if np.isinf(own) else f"{own:g}" if isinstance(limit, Points) else _rounded(own)
         for own in (scale * row[column + end] for end in ("", "_low", "_high"))
     )
-    return f"Half fall at {value}{'' if scale == 100 else ' '}{unit} [{low}, {high}]."
+    return f"Half of the clouds fall at {value}{'' if scale == 100 else ' '}{unit} [{low}, {high}]."
