@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import pointprobe as pp
+from pointprobe.reporting import page
 from pointprobe.reporting.scorecard import Scorecard, as_html
 
 NAMES = ("<i>right</i>", "left")
@@ -45,10 +46,10 @@ def test_it_gives_the_counted_figures_a_failure_and_the_weakest_class():
     ]
     assert "<i>right</i> 67% (3 clouds)" in card.weakest
 
-    page = as_html(card, report)
-    assert "<i>" not in page and page.count("<svg") == 1
-    assert "&lt;i&gt;right&lt;/i&gt; → <span>left</span>" in page
-    assert len(re.findall(r"M\d+ \d+h0", page)) == 32
+    text = as_html(card, report)
+    assert "<i>" not in text and text.count("<svg") == 1
+    assert "&lt;i&gt;right&lt;/i&gt; → <span>left</span>" in text
+    assert len(re.findall(r"M\d+ \d+h0", text)) == 32
 
 
 @pytest.mark.parametrize("others", [0, 6])
@@ -58,3 +59,16 @@ def test_more_models_add_rows_and_not_sentences(others):
     assert text.count("of the clean clouds right") == 1
     assert "Points moved 30% of the radius along each axis" in text
     assert as_html(Scorecard.of(report), report).count("<tr><td>") == (7 if others else 0)
+
+
+@pytest.mark.parametrize(("width", "media"), [(360, "screen"), (703, "print")])
+def test_on_a_phone_and_on_a4_no_figure_is_cut_or_broken(width, media, browser, tmp_path):
+    report = evaluate(others=2)
+    scorecard = as_html(Scorecard.of(report), report)
+    text = page.render([], {}, subject="", scorecard=scorecard, doubts=[], synthetic=False)
+    (tmp_path / "page.html").write_text(text, "utf-8")
+    browser.open(tmp_path / "page.html", width=width, media=media)
+    boxes = browser("""[...document.querySelectorAll(".value, .grade.weakens")].map(
+        (e) => [e.scrollWidth - e.clientWidth, e.offsetHeight, e.getBoundingClientRect().right])""")
+    assert len(boxes) == 12
+    assert all(spill <= 1 and height < 25 and right <= width for spill, height, right in boxes)

@@ -29,33 +29,36 @@ def advice(manifest: Manifest, rows: pd.DataFrame) -> list[Advice]:
         reason = "For everyday damage, and the smallest attack that breaks each cloud:"
         return [Advice(reason, _command("audit", *set_up))]
 
-    accuracy = rows.set_index("threat")["accuracy"]
-    is_harmed = accuracy < (1 - _HARM) * accuracy["clean"]
+    rows = rows.set_index("threat")
+    is_harmed = rows["accuracy"] < (1 - _HARM) * rows["accuracy"]["clean"]
     found = []
     if is_harmed.get("stray", False):
         trial = ["--corruption", "add-global", "--attack", "standard", "--defense", "sor"]
         found.append(
             Advice(
-                "See whether an outlier filter (sor) mends stray points, and how it fares under attack:",
+                "See whether an outlier filter (sor) mends stray points, and withstands attack:",
                 _command("evaluate", *set_up, "--limit", str(manifest.data.clouds), *trial),
             )
         )
-    if is_harmed.get("linf", False):
-        reason = "Train it on attacked clouds, which helps against small moves, and audit that:"
-        found.append(Advice(reason, _training(options)))
+    if is_harmed[rows["kind"] == "attack"].any():
+        found.append(Advice("Train it on attacked clouds, and audit that:", _hardening(options)))
     reason = "Look for weaker spots with a larger budget and the standard suite of attacks:"
     return found or [Advice(reason, _command("evaluate", *set_up, "--budget", "linf=0.08"))]
 
 
-def _training(options: list[tuple[str, ...]]) -> str:
+def _hardening(options: list[tuple[str, ...]]) -> str:
     model = next((option[1] for option in options if option[0] == "--model"), "pointnet")
-    others = [o for o in options if o[0] not in ("--model", "--split", "--unit")]
-    if all(option[0] != "--data" for option in others):
-        others.append(("--data", "shapes"))
     architecture = model.removesuffix("-robust")
     start = [architecture, "--start", model] if architecture in CLASSIFIERS else [model]
-    hardening = ["--adversarial", "online", "--out", "robust.safetensors"]
-    return _command("train", *start, *(word for option in others for word in option), *hardening)
+    others = [o for o in options if o[0] not in ("--model", "--split", "--unit")]
+    return _training(start, [*others, ("--adversarial", "online")], "hardened")
+
+
+def _training(start: list[str], options: list[tuple[str, ...]], stem: str) -> str:
+    if all(option[0] != "--data" for option in options):
+        options = [("--data", "shapes"), *options]
+    words = (word for option in options for word in option)
+    return _command("train", *start, *words, "--out", f"{stem}.safetensors")
 
 
 def _command(*words: str) -> str:
