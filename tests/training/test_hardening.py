@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import pointprobe as pp
+from pointprobe.attacks.suite.exchanging import Exchanging
 from pointprobe.cli import hardening as cli
 from pointprobe.models.weights import build
 from pointprobe.training.density_attack import Threat, density_attack
@@ -193,3 +194,16 @@ def test_the_command_ends_with_the_comparison(command, tmp_path, monkeypatch):
     assert "attacks within linf=0.5" in printed
     assert "attacks within l2=3" in printed
     assert len(list(tmp_path.glob("h.comparison/*/comparison.html"))) == 1
+
+
+@pytest.mark.parametrize(("size", "count"), [(64, 20), (3, 20)])
+def test_the_suites_attack_on_the_design_outdoes_adding_or_dropping_alone(size, count):
+    model, budget = build("robust", 40).eval(), pp.Points(count)
+    clouds = pp.load_data("shapes", limit=2, points=size).points
+    goal = pp.attacks.Targeted(model(clouds).argmax(dim=1), model(clouds).argmin(dim=1))
+    rivals = pp.attacks.Saliency(), pp.attacks.Attach(steps=12)
+    exchanged, *others = (
+        goal.margin(model(attack(model, clouds, goal, budget=budget).points)).sum()
+        for attack in (Exchanging(steps=12), *rivals)
+    )
+    assert exchanged < min(others)

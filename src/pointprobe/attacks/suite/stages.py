@@ -12,6 +12,7 @@ from ..core.attack import Attack
 from ..core.budgets import Budget, Points
 from ..methods.dropping import Detach, Saliency
 from .descent import Descent
+from .exchanging import Exchanging
 from .placing import Placing
 
 # In logits: a bare success, and one that is to hold for other draws or on another model.
@@ -98,6 +99,14 @@ def averaging_stages(budget: Budget) -> list[Stage]:
         Stage(averaging(steps=50, first_step=0.6, momentum=0.7, softness=0.5)),
         Stage(averaging(steps=130, first_step=0.5, momentum=0.6, softness=1, knee=0.5)),
     ]
+
+
+def density_stages(budget: Budget) -> list[Stage]:
+    """For the robust design, whose gradient also says what adding or dropping a point would do."""
+    if not isinstance(budget, Points) or not budget.count:
+        return []
+    aimed = [Stage(Exchanging(steps=20), aim=rank, within=0.5) for rank in (2, 3)]
+    return [Stage(Exchanging(steps=30)), *aimed, Stage(Exchanging(steps=100), within=0.2)]
 
 
 def _changing_points(count: int, lead: float) -> Tiers:

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from ...architectures.robust import Robust
 from ...geometry import Clouds
 from ..core.attack import Attack
 from ..core.budgets import Ball, Points
@@ -82,6 +83,8 @@ def _follow_gradients(cascade: Cascade, task: Task, eligible: Tensor) -> None:
     if cascade.is_unsteady and may_draw:
         cascade.run(averaging, shuffling(task), eligible, lasting=True)
     lead = stages.LARGE_LEAD if may_draw else stages.SMALL_LEAD
+    if isinstance(classifier.model, Robust):
+        cascade.run(stages.density_stages(cascade.budget), task, eligible)
     cascade.run(stages.stages(cascade.budget, lead), task, eligible)
     if cascade.is_unsteady and not may_draw:
         cascade.run(averaging, shuffling(task), eligible & ~cascade.stands, lasting=True)
