@@ -198,8 +198,8 @@ def test_on_a4_every_column_is_within_the_sheet(browser, any_page):
 def test_on_a4_no_budget_or_number_is_cut_in_two(browser, victims):
     browser.open(victims, width=A4, media="print")
     lines = browser(
-        """[...document.querySelectorAll("td:not(.scorecard *)")].filter((e) => e.checkVisibility()
-        && /^(linf=|\\d)[^a-z]*$/.test(e.textContent)).map((e) => {
+        """[...document.querySelectorAll("td:not(:has(small)), small")].filter(
+        (e) => e.checkVisibility() && /^(linf=|\\[?\\d)[^a-z]*$/.test(e.textContent)).map((e) => {
           const text = new Range(); text.selectNodeContents(e);
           return new Set([...text.getClientRects()].map((box) => box.top)).size; })"""
     )

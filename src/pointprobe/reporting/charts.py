@@ -79,6 +79,7 @@ def paired_bars(
         rows = table.iloc[start : start + most]
         for (column, (_, colour)), shift in zip(bars.items(), (0.11, 0.31), strict=True):
             places = np.arange(len(rows)) + shift
+            axes.barh(places, 100, 0.18, color="#eef1f4")  # So that 0% does not look missing.
             axes.barh(places, 100 * rows[column].to_numpy(float), 0.18, color=colour)
             if f"{column}_low" in rows:
                 low, high = (100 * rows[column + end].to_numpy(float) for end in ("_low", "_high"))
