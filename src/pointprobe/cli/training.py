@@ -74,10 +74,11 @@ def train(
     """Train or harden a network. The same command resumes an interrupted run."""
     from .. import training
     from ..architectures.network import DESIGN_POINTS
+    from ..data.features import NORMAL
     from ..data.loading import load_splits
     from ..data.splits import balanced_sample
     from ..errors import InputError, check_whole
-    from ..models import load_model
+    from ..models import adapt, load_model
     from ..training.entry import adversary_of
     from ..training.loop import began_in_format_1
     from ..user_code import parse_arguments
@@ -146,6 +147,9 @@ def train(
         clouds = held_out.select(balanced_sample(held_out.labels.numpy(), compare, seed))
         models = {"before": model if start is None else load_model(start), "after": network}
         command = f"pointprobe train robust --data {quote(data)}{data_options}"
+        if taken := [n for n in adapt(network).interface.features or () if n not in NORMAL]:
+            command += f" --features {quote(','.join(taken))}"
+        command += "".join(f" --budget {given}" for given in budget or [])
         command += f" --out {quote(str(out.with_stem(f'{out.stem}-robust')))}"
         folder = out.with_suffix(".comparison")
         conclude(models, clouds, adversary, folder, command, seed=seed, device=device)
