@@ -89,7 +89,7 @@ class Run:
             for step, batch in enumerate(
                 torch.randperm(len(data)).tensor_split(batches), epoch * batches
             ):
-                now = Step(step, (step + 0.5) / total, size, hardening, self.opponent, data.labels)
+                now = Step(step, (step + 0.5) / total, size, hardening, self.opponent)
                 try:
                     losses.append(self._step(data.select(batch.numpy()), now, steppers))
                 except Diverged as cause:

@@ -40,7 +40,6 @@ class Step(NamedTuple):
     size: int  # How many points of each cloud the model sees.
     hardening: Hardening | None
     opponent: Any  # The victim, where the recipe needs one.
-    labels: Tensor | None = None  # Of all the training clouds.
 
 
 class Turn(NamedTuple):

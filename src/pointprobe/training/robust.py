@@ -54,9 +54,6 @@ class RobustRecipe(AccuracyRecipe):
         default=0.15, description="The share of clouds that get a patch of another."
     )
     attacked_share: Share = Field(default=0.85, description="The share of clouds attacked.")
-    balance: Share = Field(
-        default=0, description="How far to undo the lead that common classes get over rare ones."
-    )
     one_step_until: Share = Field(
         default=0.4, description="Up to this share of training, attack in one step, not two."
     )
@@ -71,7 +68,7 @@ class RobustRecipe(AccuracyRecipe):
         return [Muon(hidden, self.weight_decay), adam]
 
     def loss(self, model: Any, batch: Dataset, step: Step) -> Tensor:
-        assert step.hardening is not None and step.labels is not None
+        assert step.hardening is not None
         points, labels = labelled(batch)
         clouds = _with_features(model, batch, self._augmented(points))
         targets = F.one_hot(labels, model.output.out_features).to(points)
@@ -87,10 +84,7 @@ class RobustRecipe(AccuracyRecipe):
         if threats := _threats(step.hardening, batch.metres[:count]):
             steps = 1 if step.progress < self.one_step_until else 2
             clouds[:count] = density_attack(model, clouds[:count], labels[:count], threats, steps)
-        # Logit adjustment (Menon et al. 2021): a lead that is given here need not be learnt.
-        sizes = step.labels.bincount(minlength=targets.shape[1]).clamp(min=1).to(points)
-        logits = model.compute(clouds) + self.balance * sizes.log()
-        return F.cross_entropy(logits, targets, label_smoothing=self.label_smoothing)
+        return F.cross_entropy(model.compute(clouds), targets, label_smoothing=self.label_smoothing)
 
     def withstands(self, model: Any, data: Dataset, hardening: Hardening, budget: Budget) -> Tensor:
         points, labels = labelled(data)
