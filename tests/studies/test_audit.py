@@ -86,7 +86,7 @@ def test_it_says_its_time_first_and_then_cheap_results_and_fits_a_screen(audited
     told = ["will take about", "Clean clouds: 75%", "Sensor noise", "Turned by", "along each axis"]
     places = [errors.index(text) for text in told]
     assert places == sorted(places)
-    assert len(out.splitlines()) <= 48
+    assert len(out.splitlines()) <= 50
     assert max(len(line) for line in out.splitlines() if "pointprobe " not in line) <= 100
 
 
@@ -136,6 +136,7 @@ def test_a_masked_gradient_is_not_graded_as_robustness(folder, command, monkeypa
 def test_the_commands_to_try_next_are_ones_that_parse(audited, folder, command):
     lines = [line for line in audited[1].splitlines() if line.startswith("  pointprobe ")]
     assert any("train net.py:net" in line for line in lines)
+    assert any("train robust --data clouds.npz --out" in line for line in lines)
     for line in lines:
         assert "clouds.npz" in line and command(*shlex.split(line)[1:], "--help")[0] == 0
 

@@ -25,7 +25,7 @@ from .grid import Grid
 VERSION = 1
 CLOUDS = 100
 # The first that serves is also the surrogate for transfer.
-_REFERENCES = ("pointnet", "dgcnn")
+_REFERENCES = ("pointnet", "robust")
 # A reference that gets less of the clean clouds right than this is of no use on the data.
 _LEAST_ACCURACY = 0.5
 # What the standard suite spends on a cloud that it cannot break.

@@ -10,6 +10,9 @@ from ...pipeline.manifest import Manifest
 
 # A threat is worth acting on once it costs this share of the clean accuracy.
 _HARM = 0.1
+# If so few added points break half of the clouds, the architecture is the likely limit.
+_FEW_POINTS = 5
+_DATA_OPTIONS = ("--data", "--points", "--up", "--labels", "--class", "--features")
 
 
 class Advice(NamedTuple):
@@ -42,6 +45,10 @@ def advice(manifest: Manifest, rows: pd.DataFrame) -> list[Advice]:
         )
     if is_harmed[rows["kind"] == "attack"].any():
         found.append(Advice("Train it on attacked clouds, and audit that:", _hardening(options)))
+    if "added" in rows.index and rows["median"]["added"] <= _FEW_POINTS:
+        data = [option for option in options if option[0] in _DATA_OPTIONS]
+        reason = "A few points decide it, as in a max-pool. Train a design that sums over them all:"
+        found.append(Advice(reason, _training(["robust"], data, "robust")))
     reason = "Look for weaker spots with a larger budget and the standard suite of attacks:"
     return found or [Advice(reason, _command("evaluate", *set_up, "--budget", "linf=0.08"))]
 
