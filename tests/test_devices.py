@@ -8,7 +8,9 @@ from torch.utils._pytree import tree_leaves
 
 import pointprobe as pp
 from pointprobe.attacks.engine.loop import Loop
+from pointprobe.attacks.methods.turning import Turn
 from pointprobe.attacks.registry import parse_attack
+from pointprobe.attacks.smallest import FewestAdded, FewestDropped, SmallestMove
 from pointprobe.training.recipes import RECIPES
 
 CUDA = torch.device("cuda")
@@ -120,6 +122,13 @@ def test_every_attack_runs_there_by_default_even_without_float64(name, weights, 
     attack = attack.changed(**weights)
     budgets = attack.budgets_among([pp.L2(1), pp.Linf(0.1), pp.Points(2)])
     assert len(evaluate(attacks=[attack], budgets=budgets).summary) == len(budgets)
+    assert gpu.far_products
+
+
+def test_the_searches_of_an_audit_run_there(gpu):
+    gpu.lacks_float64 = True
+    attacks = [SmallestMove(steps=2), FewestAdded(steps=2), FewestDropped(groups=2), Turn(draws=4)]
+    assert len(evaluate(attacks=attacks, budgets=[pp.L2(1), pp.Points(2)]).summary) == 4
     assert gpu.far_products
 
 
