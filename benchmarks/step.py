@@ -17,7 +17,7 @@ def main():
     for name in options.models:
         model = pp.load_model(name)
         textbook = partial(gradient_step, Textbook(name, model))
-        slow, slow_batch = best_per_cloud(textbook, points, [1, 2, 4, 8], repeats=3)
+        slow, slow_batch = best_per_cloud(textbook, points, [1, 2, 4], repeats=3)
         fast, fast_batch = best_per_cloud(partial(gradient_step, model), points, [8, 32])
         alone, _ = best_per_cloud(partial(gradient_step, model), points, [1], repeats=9)
         print(

@@ -178,6 +178,7 @@ def _if_faster(equivalent: Equivalent, trials: Trials, before: Tally) -> Equival
     batch = min(_ITEMS_A_WORKER, _MOST_ITEMS / workers) // after.peak
     batch = min(max(batch, 1), _LARGEST_BATCH if trials.batch > 1 else 1)
     equivalent.batch_points = int(batch) * trials.clouds.shape[1]
+    workers = workers if equivalent.thread_safe else 1
     with geometry.low_precision(equivalent.tolerates_rounding):
-        equivalent.gain = trials.gain(equivalent, workers if equivalent.thread_safe else 1)
+        equivalent.gain = trials.gain(equivalent, workers, int(batch))
     return equivalent

@@ -90,9 +90,9 @@ class Trials:
             tally.has_drawn = states != generator_states()
         return tally
 
-    def gain(self, candidate: Model, workers: int) -> float:
-        """With each of ``workers`` on clouds of its own."""
-        clouds = self.clouds[: self.batch]
+    def gain(self, candidate: Model, workers: int, batch: int) -> float:
+        """With each of ``workers`` on up to ``batch`` clouds of its own."""
+        clouds = self.clouds[:batch]
         ours = _warm(lambda: parallel_map(partial(self._gradient, candidate), [clouds] * workers))
         with low_precision(False):
             alone = _warm(lambda: self._gradient(self.model, clouds[:1]))
