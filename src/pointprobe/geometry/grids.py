@@ -15,6 +15,7 @@ from .dispatch import (
     is_low_precision,
 )
 from .kernels import splats
+from .kernels.simd import HAS_BFLOAT16
 from .search import gather
 
 
@@ -75,5 +76,5 @@ def convolved(grid: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def in_working_precision(grid: Tensor) -> Tensor:
-    """In bfloat16, where ``low_precision`` allows it."""
-    return grid.bfloat16() if is_low_precision() and has_kernels(grid) else grid
+    """In bfloat16, where ``low_precision`` allows it and the processor need not emulate it."""
+    return grid.bfloat16() if HAS_BFLOAT16 and is_low_precision() and has_kernels(grid) else grid

@@ -66,7 +66,7 @@ def _missing_evidence(results: Results, rows: pd.DataFrame) -> str | None:
         key = row["victim"], row["defense"], row["seed"]
         if not ((*key, row["budget"]) in adaptive if row["is_budgeted"] else key in any_budget):
             return f"no attack knew of {row['defense']}; attack through it too, with --adaptive"
-    if manifest.migrated_from:
+    if manifest.migrated_from in (1, 2):
         made_by = manifest.versions["pointprobe"]
         return f"pointprobe {made_by} did not test for masked gradients; make the run anew"
     return None

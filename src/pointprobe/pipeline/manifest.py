@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # What tables and keys hold where there is no budget, defence or victim.
 NONE = "none"
 

@@ -29,7 +29,7 @@ def read_manifest(folder: Path) -> Manifest:
             raise InputError("its format needs a newer pointprobe")
         if is_generation_1:
             stored = _from_generation_1(stored)
-        elif version < FORMAT_VERSION:
+        elif version < 3:  # Format 4 only adds fields, for audits and measures.
             stored = _from_run_2(_from_run_1(stored, folder) if version == 1 else stored)
         if version < FORMAT_VERSION:
             stored |= {"format_version": FORMAT_VERSION, "migrated_from": version}

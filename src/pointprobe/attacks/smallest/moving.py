@@ -65,7 +65,7 @@ class _Descent(IterativeAttack):
     # In logits: how softly the wrong classes compete to be the one aimed at.
     softness: float
 
-    # Confirming each success in float32 would cost what bfloat16 saves.
+    # Confirming each success in float32 would cost what 16 bits save.
     low_precision: bool = False
 
     def update_rule(self) -> Update:

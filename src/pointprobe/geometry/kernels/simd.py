@@ -21,6 +21,7 @@ if _features is None:
 
 # Six strips of accumulators and one of weights must fit in the register file.
 LANES = 64 if "+avx512f" in _features else 16
+HAS_BFLOAT16 = "+avx512bf16" in _features
 # One instruction multiplies and adds pairs of 16-bit integers, so twice as many items as floats.
 HAS_PAIRS = "+avx2" in _features and (LANES == 16 or "+avx512bw" in _features)
 
