@@ -5,6 +5,8 @@ the bundled weights, if those fit it; or else random ones, with batch-norm stati
 """
 
 import argparse
+import gc
+import sys
 import time
 from contextlib import chdir
 from functools import partial
@@ -18,6 +20,7 @@ from timing import best_per_cloud, clouds, gradient_step, race, seconds
 import pointprobe as pp
 from pointprobe.models.accelerating import accelerated
 from pointprobe.user_code import parse_arguments
+from pointprobe.user_code.project import Project
 
 NAMES = ["ssg", "dgcnn", "pct", "pointmlp", "curvenet", "point-mae", "learning3d"]
 MODELS = dict(zip(NAMES, CASES, strict=True))
@@ -56,6 +59,16 @@ def loaded(folder, name, points):
     return model.eval().requires_grad_(False)
 
 
+def compiled_step(model, points):
+    """Seconds a cloud under torch.compile, and those of its first call."""
+    for project in (item for item in gc.get_objects() if type(item) is Project):
+        if type(model.model).__module__ in project.modules:
+            sys.modules.update(project.modules)  # Dynamo looks a model's files up there.
+    compiled = partial(gradient_step, torch.compile(model), points)
+    first = seconds(compiled)
+    return race({"compiled": compiled}, repeats=3)["compiled"] / len(points), first
+
+
 def measure(name, model, data, compiles):
     """Our time includes the loop, the judge, and confirming each result on the model itself."""
     bare, batch = best_per_cloud(partial(gradient_step, model), data.points, [1, 2, 4], repeats=2)
@@ -73,9 +86,7 @@ def measure(name, model, data, compiles):
         f"   prepared in {preparing:4.1f} s"
     )
     if compiles:
-        compiled = partial(gradient_step, torch.compile(model), data.points[:batch])
-        first = seconds(compiled)
-        step = race({"compiled": compiled}, repeats=3)["compiled"] / batch
+        step, first = compiled_step(model, data.points[:batch])
         line += f"   torch.compile {bare / step:4.1f}× after {first:.0f} s"
     print(line, "\n           ", equivalent.describe() if equivalent else "as written", flush=True)
     return bare / ours
@@ -87,7 +98,7 @@ def main():
     parser.add_argument("--data", default="shapes", help="as for `pointprobe evaluate`")
     parser.add_argument("--clouds", type=int, default=16)
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
-    parser.add_argument("--compile", action="store_true", help="time torch.compile too")
+    parser.add_argument("--compile", action="store_true", help="time torch.compile too; for one model")
     given = parser.parse_args()
     data, ratios = clouds(given.data, given.clouds), {}
     print(f"{torch.get_num_threads()} threads; ms a cloud and step (best batch size)")
