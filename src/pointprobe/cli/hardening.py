@@ -51,7 +51,7 @@ def conclude(
     command: str,
     **settings: Any,
 ) -> None:
-    """Evaluates the models "before" and "after", prints the change, and says what to try next.
+    """Evaluates the models "original" and "hardened", prints the change, and says what to try next.
 
     ``command`` trains the robust design on the same data. ``settings`` are for ``evaluate``.
     """
@@ -87,5 +87,5 @@ def conclude(
     print(f"\n{comparison}\n\nReport: {page}")
     if len(worst := after.worst_case):
         attacked = dict(zip(worst["budget"], worst["robust_accuracy"], strict=True))
-        if text := advice(models["after"], data, worst["clean_accuracy"][0], attacked, command):
+        if text := advice(models["hardened"], data, worst["clean_accuracy"][0], attacked, command):
             print(f"\n{text}")

@@ -145,7 +145,7 @@ def train(
     if adversary and adversary.is_watched and is_trained and compare and held_out:
         assert held_out.labels is not None
         clouds = held_out.select(balanced_sample(held_out.labels.numpy(), compare, seed))
-        models = {"before": model if start is None else load_model(start), "after": network}
+        models = {"original": model if start is None else load_model(start), "hardened": network}
         command = f"pointprobe train robust --data {quote(data)}{data_options}"
         if taken := [n for n in adapt(network).interface.features or () if n not in NORMAL]:
             command += f" --features {quote(','.join(taken))}"
