@@ -55,7 +55,8 @@ def _audit_sections(results: Results, audit: AuditRecord) -> Iterator[Section]:
         "Accuracy against the size of the attack",
         "A search looked for the smallest change that fools the model on each cloud. The curves "
         "count the clouds that are right when clean and that no change up to a size has broken. "
-        "The band is the 95% interval. A stronger attack may lower the curves.",
+        "The band is the 95% interval. The search is weaker than the standard suite, which "
+        "follows it only at the scorecard's sizes of move, so the true curves may be lower.",
         {"accuracy_by_size": audit_charts.accuracy_by_size(results.smallest_budgets, audit)},
     )
     yield Section(
