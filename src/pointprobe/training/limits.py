@@ -42,7 +42,7 @@ def advice(
     """
     if not (weak := [budget for budget, accuracy in attacked.items() if accuracy < _HELD * clean]):
         return None
-    text = f"Most of the model's accuracy is still lost within {' and '.join(weak)}."
+    text = f"Most of the model's accuracy is still lost within {', '.join(weak)}."
     is_robust = isinstance(adapt(model).model, Robust)
     if is_robust or (share := concentration(model, data)) <= _DECIDING:
         return f"{text} Try more epochs, more data or a smaller budget."
