@@ -64,13 +64,13 @@ def compiled_step(model, points):
     for project in (item for item in gc.get_objects() if type(item) is Project):
         if type(model.model).__module__ in project.modules:
             sys.modules.update(project.modules)  # Dynamo looks a model's files up there.
-    compiled = partial(gradient_step, torch.compile(model), points)
+    compiled = partial(gradient_step, torch.compile(model, dynamic=False), points)
     first = seconds(compiled)
     return race({"compiled": compiled}, repeats=3)["compiled"] / len(points), first
 
 
 def measure(name, model, data, compiles):
-    """Our time includes the loop, the judge, and confirming each result on the model itself."""
+    """Our time includes the loop, and confirming each success on the model itself."""
     bare, batch = best_per_cloud(partial(gradient_step, model), data.points, [1, 2, 4], repeats=2)
     start = time.perf_counter()
     equivalent = accelerated(model, data, STEPS).equivalent
