@@ -18,6 +18,7 @@ from ..engine.context import Context
 from ..engine.iterative import IterativeAttack, Steps
 from ..engine.searches import Observation
 from ..engine.updates import Steepest, Update
+from ..suite.descent import smoothed
 from ..suite.standard import Standard
 from .base import Records, Search, Smallest
 
@@ -64,6 +65,8 @@ class _Descent(IterativeAttack):
     momentum: float
     # In logits: how softly the wrong classes compete to be the one aimed at.
     softness: float
+    # The share of a gradient that is the neighbours' mean.
+    smoothing: float = 0
 
     # Confirming each success in float32 would cost what 16 bits save.
     low_precision: bool = False
@@ -76,6 +79,9 @@ class _Descent(IterativeAttack):
 
     def view_loss(self, logits: Tensor, criterion: Criterion, first: Tensor) -> Tensor:
         return criterion.soft_margin(logits, self.softness)
+
+    def steer(self, gradient: Tensor, points: Tensor, context: Context) -> Tensor:
+        return smoothed(gradient, context, self.smoothing)
 
 
 class SmallestMove(Smallest):
@@ -97,7 +103,7 @@ class SmallestMove(Smallest):
         """One descent can end at twice the size of another, so two that differ are run."""
         descents = [
             _Descent(steps=self.steps, first_step=0.25, momentum=0.7, softness=0.3),
-            _Descent(steps=self.steps, first_step=0.15, momentum=0.4, softness=0.02),
+            _Descent(steps=self.steps, first_step=0.5, momentum=0.5, softness=1, smoothing=0.7),
         ]
         return [partial(_descend, descent) for descent in descents]
 

@@ -96,11 +96,15 @@ class Descent(IterativeAttack):
         return points + geometry.matmul(points, self.warp * context.draws.branch(2).normal(3, 3))
 
     def steer(self, gradient: Tensor, points: Tensor, context: Context) -> Tensor:
-        """Patches that move as one keep their neighbour lists, on which the gradient relies."""
-        if not self.smoothing:
-            return gradient
-        around = geometry.gather(gradient, context.per_cloud(_neighbours)).mean(dim=2)
-        return (1 - self.smoothing) * gradient + self.smoothing * around
+        return smoothed(gradient, context, self.smoothing)
+
+
+def smoothed(gradient: Tensor, context: Context, share: float) -> Tensor:
+    """Patches that move as one keep their neighbour lists, on which the gradient relies."""
+    if not share:
+        return gradient
+    around = geometry.gather(gradient, context.per_cloud(_neighbours)).mean(dim=2)
+    return (1 - share) * gradient + share * around
 
 
 def _neighbours(cloud: Tensor) -> Tensor:
