@@ -98,7 +98,9 @@ def main():
     parser.add_argument("--data", default="shapes", help="as for `pointprobe evaluate`")
     parser.add_argument("--clouds", type=int, default=16)
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
-    parser.add_argument("--compile", action="store_true", help="time torch.compile too; for one model")
+    parser.add_argument(
+        "--compile", action="store_true", help="time torch.compile too; for one model"
+    )
     given = parser.parse_args()
     data, ratios = clouds(given.data, given.clouds), {}
     print(f"{torch.get_num_threads()} threads; ms a cloud and step (best batch size)")
