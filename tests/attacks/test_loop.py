@@ -138,9 +138,8 @@ def test_budgets_that_never_bind_share_every_pass():
         passes.append(len(points) * points.requires_grad)
         return linear(points)
 
-    model = pp.adapt(counted, accelerate=False)
     budgets = [pp.Linf(0.5), pp.Linf(0.9), pp.L2(3), pp.PointL2(1)]
-    results = Adv3D().sweep(model, torch.zeros(1, SIZE, 3), [0], budgets=budgets)
+    results = Adv3D().sweep(counted, torch.zeros(1, SIZE, 3), [0], budgets=budgets)
     assert sum(passes) == results[0].steps.item() == 2 * 12
 
 

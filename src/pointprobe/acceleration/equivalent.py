@@ -119,9 +119,9 @@ def faster_equivalent(model: Model, logits: Logits, clouds: Tensor) -> Equivalen
         twin, modules = twin_of(model, searches.recording)
         if any(has_hooks(m) or isinstance(m, torch.jit.ScriptModule) for m in modules):
             return None
-        before = trials.tally(twin)
-        if before.items < _LEAST_ITEMS:
+        if trials.tally(twin, keeps_graph=False).items < _LEAST_ITEMS:
             return None
+        before = trials.tally(twin)
         searches.recognise()
         trials.begin(batch=2 if 2 * before.peak < _MOST_ITEMS else 1)
     except Exception:  # A model may refuse to be copied, or differentiated, in any way.

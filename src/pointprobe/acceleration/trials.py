@@ -60,7 +60,7 @@ class Trials:
         self.clouds = clouds[rows % len(clouds)]
         points = self.clouds[..., :3]
         noise = Draws.by_position(0, rows).normal(*points.shape[1:])
-        points += _JITTER * points.std(dim=1).amax(dim=1)[:, None, None] * noise
+        points += _JITTER * points.std(dim=1, correction=0).amax(dim=1)[:, None, None] * noise
         self._expected: dict[int, Pass] = {}
 
     def begin(self, batch: int) -> None:
@@ -80,10 +80,10 @@ class Trials:
             errors = _errors(self._pass(candidate, self.clouds[:2]), self._theirs(0))
         return bool((errors.mean(dim=1) <= _ALLOWANCE_FOR_ROUNDING).all())
 
-    def tally(self, model: Model) -> Tally:
+    def tally(self, model: Model, keeps_graph: bool = True) -> Tally:
         """Of one cloud's forward pass."""
-        points = self.clouds[:1].clone().requires_grad_()
-        with seeded(0), torch.enable_grad():
+        points = self.clouds[:1].clone().requires_grad_(keeps_graph)
+        with seeded(0), torch.set_grad_enabled(keeps_graph):
             states = generator_states()
             with Tally() as tally:
                 self.logits(model, points)
