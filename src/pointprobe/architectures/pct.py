@@ -43,7 +43,10 @@ class OffsetAttention(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         keys, values = (shared(x, Layer(conv), slope=1) for conv in (self.k_conv, self.v_conv))
         # Each point shares out its attention; then what each receives is scaled to sum to 1.
-        received = products(keys, keys, self.training).softmax(dim=2).mT.contiguous()
+        # PyTorch's own softmax has a gradient that rounds differently on more threads.
+        scores = products(keys, keys, self.training)
+        shares = (scores - scores.detach().amax(dim=2, keepdim=True)).exp()
+        received = (shares / shares.sum(dim=2, keepdim=True)).mT.contiguous()
         attended = products(received, values.mT, self.training)
         attended = attended / (1e-9 + received.sum(dim=2, keepdim=True))
         return x + shared(x - attended, Layer(self.trans_conv, self.after_norm))
