@@ -84,7 +84,6 @@ def evaluate(
 ) -> None:
     """Attack a model, and write tables, the adversarial clouds and a report."""
     from .. import api
-    from ..data import load_data
     from ..models.devices import own_device
 
     least = threshold(fail_under)
@@ -93,20 +92,8 @@ def evaluate(
     if least is not None and not attacks:
         raise InputError("--fail-under counts attacks, not corruptions; add --attack standard")
     victim = model_options.source(model)
-    classifier = victim.load(points, here)
-    clouds = load_data(
-        data,
-        split,
-        limit,
-        points=points,
-        default_points=classifier.interface.points,
-        up=up,
-        labels=labels,
-        classes=classes or [],
-        unit=unit,
-        exclude=classifier.trained_on,
-        seed=seed,
-    )
+    reading = {"up": up, "labels": labels, "classes": classes or [], "unit": unit, "seed": seed}
+    clouds = options.unseen_clouds(victim.load(points, here), data, split, limit, points, **reading)
     with watching() as observer:
         report = api.evaluate(
             victim,

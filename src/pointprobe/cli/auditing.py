@@ -42,7 +42,6 @@ def audit(
 ) -> None:
     """Say how robust a model is to everyday damage and to attacks, and what to try next."""
     from .. import auditing
-    from ..data import load_data
     from ..models.devices import check_device, own_device
     from ..pipeline.folders import check_folder
     from ..pipeline.guard import audit_shortfall
@@ -52,20 +51,8 @@ def audit(
     if out is not None:
         check_folder(out)
     victim = model_options.source(model)
-    classifier = victim.load(points, here)
-    clouds = load_data(
-        data,
-        split,
-        limit,
-        points=points,
-        default_points=classifier.interface.points,
-        up=up,
-        labels=labels,
-        classes=classes or [],
-        unit=unit,
-        exclude=classifier.trained_on,
-        seed=seed,
-    )
+    reading = {"up": up, "labels": labels, "classes": classes or [], "unit": unit, "seed": seed}
+    clouds = options.unseen_clouds(victim.load(points, here), data, split, limit, points, **reading)
     with watching() as observer:
         report = auditing.audit(
             victim,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 if TYPE_CHECKING:
+    from ..data import Dataset
     from ..models import Classifier
     from ..pipeline.parts import ModelSpec
 
@@ -176,3 +177,20 @@ def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
     gathered.__annotations__ = {option.name: option.annotation for option in own[1:] + shared}
     gathered.__signature__ = Signature(own[1:] + shared)  # type: ignore[attr-defined]
     return gathered
+
+
+def unseen_clouds(
+    classifier: "Classifier",
+    data: str,
+    split: str,
+    limit: int | None,
+    points: int | None,
+    **reading: Any,
+) -> "Dataset":
+    """The data at the model's own size, without any clouds that it was trained on."""
+    from ..data import load_data
+
+    size, seen = classifier.interface.points, classifier.trained_on
+    return load_data(
+        data, split, limit, points=points, default_points=size, exclude=seen, **reading
+    )
