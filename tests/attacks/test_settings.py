@@ -81,6 +81,7 @@ def test_each_setting_changes_the_result_or_is_refused():
         "advpc-plus,kappa=1",
         "advpc-plus,loss=lead",
         "advpc-plus,rounds=3",
+        "advpc-plus,guide=none,guide_weight=2",
         "3d-adv,momentum=0.9",
         "advpc,gamma=0,autoencoder=x",
         "add-points,penalty=l2",

@@ -22,7 +22,7 @@ from .attacking import attack_experiment, unit_note
 from .grid import Grid
 
 # Raise it with any change to the threats, their sizes or their attacks.
-VERSION = 1
+VERSION = 2
 CLOUDS = 100
 # The first that serves is also the surrogate for transfer.
 _REFERENCES = ("pointnet", "robust")
@@ -58,7 +58,8 @@ def _threats(points: int) -> dict[str, _Threat]:
     """For clouds of about so many ``points``, cheapest first."""
     return {
         "rotation": _Threat(Turn(degrees=30), None, 30),
-        "transfer": _Threat(AdvPCPlus(), Linf(0.04), 0.04),
+        # Its guide would be one of the references, which it is not to have seen.
+        "transfer": _Threat(AdvPCPlus(guide=None), Linf(0.04), 0.04),
         "added": _Threat(FewestAdded(), Points(100), 10),
         "dropped": _Threat(FewestDropped(), Points(max(points // 2, 1)), max(points // 20, 1)),
         "l2": _Threat(SmallestMove(suite_at=1), L2(8), 1),

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from .. import geometry
 from ..attacks import Attack
+from ..attacks.methods.guide import shared_classes
 from ..data import Dataset
 from ..data.splits import balanced_sample
 from ..errors import InputError
 from ..models import Classifier
 from ..models.modes import frozen
-from ..models.probing import describe_interface
+from ..models.probing import as_classifier, describe_interface
 from ..models.weights import weights_digest
 from ..pipeline.manifest import Evaluator
 from ..pipeline.scorer import Scorer
@@ -140,6 +141,7 @@ def check_attacks(victim: str, scorer: Scorer, data: Dataset, findings: Findings
             checked.add(key)
             _check_autoencoder(label, autoencoder, victim, scorer, _sample(data), findings)
         _check_helpers(label, attack, victim, scorer, findings)
+        _check_guide(label, attack, victim, scorer, data, findings)
     if len(parts.models) > 1 and any(attack.is_suite for attack in parts.attacks.values()):
         findings.notes.append(
             "standard stops at its first success; to test transfer, add advpc-plus."
@@ -169,6 +171,19 @@ def _check_helpers(
     for name in scorer.parts.models:
         if name != victim and _identity(scorer.parts.classifier(Evaluator(name))) in seen:
             findings.doubts.append(f"{label} attacks {name} too, so its rows show no transfer.")
+
+
+def _check_guide(
+    label: str, attack: Attack, victim: str, scorer: Scorer, data: Dataset, findings: Findings
+) -> None:
+    if (model := attack.helpers().get("guide")) is None:
+        return
+    guide, own = as_classifier(model, len(data.points[0])), scorer.renumbered(victim, data)
+    if shared_classes(scorer.parts.classifier(Evaluator(victim)), guide, own) is None:
+        findings.notes.append(
+            f"{label} goes without its guide, whose class names are not those of {victim}. "
+            "`pointprobe train robust` makes a guide for other classes."
+        )
 
 
 def _check_autoencoder(

@@ -12,10 +12,12 @@ def is_same_run(experiment: Experiment, earlier: Results) -> bool:
     """Whether ``earlier`` holds just what is asked for, and today's models confirm every verdict.
 
     Another release's record of the user's own code proves nothing, so all parts must be built in.
-    The suite is not the same from one release to the next.
+    The suite and AdvPC+, which rests on its guide's weights, differ from one release to the next.
     """
     new, old = experiment.manifest, earlier.manifest
     if not old.resumable or old.kind != "attack" or any(entry.is_suite for entry in new.sets):
+        return False
+    if any("guide" in settings for settings in new.settings.values()):
         return False
     if (old.data.sha256, old.data.goals_sha256) != (new.data.sha256, new.data.goals_sha256):
         return False

@@ -1,10 +1,9 @@
 """AdvPC+, our own attack for transfer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +12,8 @@ from torch import Tensor
 
 from ... import geometry
 from ...errors import InputError
-from ...models import load_model
 from ...models.modes import frozen
-from ...models.probing import as_classifier
+from ..core.budgets import PointL2
 from ..core.criteria import Criterion
 from ..core.judge import Proposal
 from ..core.task import Task
@@ -25,18 +23,21 @@ from ..engine.gradient import GradientAttack
 from ..engine.iterative import Steps
 from ..engine.views import View
 from .advpc import AdvPC, Gamma
+from .guide import Surrogate, classifier_for, guide_views, loaded
 
 # Models sample and group fewer points than this badly.
 _FEWEST_POINTS = 256
 # In logits: how softly the wrong classes compete to be the one aimed at.
-_SOFTNESS = 0.3
-_SMOOTHED_NEIGHBOURS = 4
+_SOFTNESS = 1.0
+_SMOOTHED_NEIGHBOURS = 8
 
 
 class AdvPCPlus(AdvPC):
-    """AdvPC+, our own: fools random views of the cloud and of its reconstruction.
+    """AdvPC+, our own: reshapes a cloud so that other models misread it too.
 
-    It builds on AdvPC (Hamdi et al. 2020), and leaves no point stranded far from the others.
+    It builds on AdvPC (Hamdi et al. 2020), and fools the model on random views of the cloud and
+    of its reconstruction. Where their classes match by name, it also fools a ``guide``: a robust
+    classifier, which only a change of shape can fool. No filter undoes such a change.
 
     Example:
         >>> import pointprobe as pp
@@ -48,33 +49,39 @@ class AdvPCPlus(AdvPC):
 
     name = "advpc-plus"
 
-    steps: Steps = 60
+    steps: Steps = 20
     rounds: fields.RoundCount = 1
     update: fields.UpdateName = "steepest"
-    learning_rate: fields.LearningRate = 18.0
-    momentum: fields.Momentum = 0.95
+    learning_rate: fields.LearningRate = 9.0
+    momentum: fields.Momentum = 0.5
     decay: fields.Decay = True
     keep: fields.Keep = "last"
     gamma: Gamma = 0.5
     view_share: float = Field(default=0.5, gt=0, le=1, description="A view's share of the points.")
     warp: float = Field(
-        default=0.15, ge=0, description="How far a view's random linear map is from the identity."
+        default=0.1, ge=0, description="How far a view's random linear map is from the identity."
     )
     smoothing: float = Field(
-        default=0.7, ge=0, le=1, description="The share of a gradient that goes to neighbours."
+        default=0.3, ge=0, le=1, description="The share of a gradient that goes to neighbours."
     )
-    cohesion: float = Field(
-        default=0.08,
-        ge=0,
-        le=1,
-        description="The share of the way that a stranded point and its neighbours close a step.",
+    cap: float | None = Field(
+        default=4.0,
+        ge=1,
+        description="No point moves more than this many times an equal share of the budget.",
+    )
+    guide: Surrogate | None = Field(
+        default="robust",
+        description="A classifier to fool as well, on the classes whose names it shares; or none.",
+    )
+    guide_weight: float = Field(
+        default=0.5, gt=0, description="The weight of the guide's gradient; the model's is 1."
     )
     finishing_steps: int = Field(
         default=78,
         ge=0,
         description="The most steps on a cloud itself, if the views left it right.",
     )
-    ensemble: tuple[str | Path | Callable[..., Any], ...] = Field(
+    ensemble: tuple[Surrogate, ...] = Field(
         default=(), description="More surrogates with the victim's classes: models, or a+b by name."
     )
 
@@ -85,14 +92,14 @@ class AdvPCPlus(AdvPC):
 
     def inert(self) -> dict[str, str]:
         own = dict.fromkeys(["loss", "kappa"], "on AdvPC+, whose loss is a soft margin")
+        if self.guide is None:
+            own["guide_weight"] = "without a guide"
         return super().inert() | own
 
-    def surrogates(self) -> list[Any]:
-        return [model if callable(model) else load_model(model) for model in self.ensemble]
-
     def helpers(self) -> dict[str, Any]:
-        ensemble = {f"ensemble {n}": model for n, model in enumerate(self.surrogates(), 1)}
-        return super().helpers() | ensemble
+        ensemble = {f"ensemble {n}": loaded(model) for n, model in enumerate(self.ensemble, 1)}
+        guide = {} if self.guide is None else {"guide": loaded(self.guide)}
+        return super().helpers() | ensemble | guide
 
     def typical_passes(self) -> float:
         return self.steps * (1 + len(self.ensemble)) * self.view_share * (2.5 if self.gamma else 1)
@@ -122,6 +129,15 @@ class AdvPCPlus(AdvPC):
                     )
                     for view in rebuilt
                 ]
+            if self.guide is not None:
+                whole = View(
+                    partial(self._warped, 10 * len(views), self.warp / 2),
+                    self.guide_weight,
+                    self.view_loss,
+                    normalised=True,
+                    thread_safe=True,
+                )
+                views += stack.enter_context(guide_views(self.guide, task, whole))
             yield views
 
     def view_loss(self, logits: Tensor, criterion: Criterion, first: Tensor) -> Tensor:
@@ -129,10 +145,8 @@ class AdvPCPlus(AdvPC):
 
     def _others(self, task: Task, stack: ExitStack) -> Iterator[Task]:
         victim = task.classifier
-        for given, model in zip(self.ensemble, self.surrogates(), strict=True):
-            other = as_classifier(model, task.points.shape[1])
-            if not callable(given) and other.capabilities.portable:
-                other.to(task.points.device)
+        for model in self.ensemble:
+            other = classifier_for(model, task)
             names = {own.interface.class_names for own in (victim, other)} - {None}
             if other.class_count(task.data) != victim.class_count(task.data) or len(names) > 1:
                 raise InputError("every model of an ensemble needs the victim's classes, in order")
@@ -144,37 +158,31 @@ class AdvPCPlus(AdvPC):
         count = max(round(self.view_share * size), _FEWEST_POINTS)
         return geometry.gather(points, context.draws.branch(purpose).permutation(size)[:, :count])
 
+    def _warped(self, purpose: int, warp: float, points: Tensor, context: Context) -> Tensor:
+        return points + geometry.matmul(points, warp * context.draws.branch(purpose).normal(3, 3))
+
     def _drawn(self, purpose: int, points: Tensor, context: Context) -> Tensor:
-        change = self.warp * context.draws.branch(purpose).normal(3, 3)
-        points = self._subset(purpose + 1, points, context)
-        return points + geometry.matmul(points, change)
+        return self._warped(purpose, self.warp, self._subset(purpose + 1, points, context), context)
 
     def _rebuilt(self, view: View, purpose: int, points: Tensor, context: Context) -> Tensor:
         rebuilt = view.transform(self._drawn(purpose, points, context), context)
         return self._subset(purpose + 2, rebuilt, context)
 
     def steer(self, gradient: Tensor, points: Tensor, context: Context) -> Tensor:
+        """Neighbours move together, so that the surface bends and does not shed points."""
+        if not self.smoothing:
+            return gradient
         neighbours = geometry.knn(points, _SMOOTHED_NEIGHBOURS)
-        shares = gradient[:, :, None].expand(*neighbours.shape, 3) / neighbours.shape[2]
-        return (1 - self.smoothing) * gradient + self.smoothing * _spread(shares, neighbours)
+        count = neighbours.shape[2]
+        places = neighbours.flatten(1)[..., None].expand(-1, -1, 3)
+        shares = (gradient / count)[:, :, None].expand(-1, -1, count, -1).flatten(1, 2)
+        received = torch.zeros_like(gradient).scatter_add(1, places, shares)
+        return (1 - self.smoothing) * gradient + self.smoothing * received
 
     def confine(self, offsets: Tensor, context: Context) -> Tensor:
-        """A point that has left the surface and its two neighbours close in on each other.
-
-        Lone points transfer best, but outlier removal drops them; it keeps groups of three.
-        """
-        if not self.cohesion or offsets.shape[1] < 3:
+        if self.cap is None:
             return offsets
-        points = context.clean + offsets
-        neighbours = geometry.knn(points, 3)[..., 1:]
-        towards = geometry.gather(points, neighbours) - points[:, :, None]
-        spacing = torch.linalg.vector_norm(towards, dim=3).mean(dim=2, keepdim=True)
-        deviation, mean = torch.std_mean(geometry.widened(spacing), dim=1, keepdim=True)
-        limit = (mean + 1.1 * deviation).float()
-        has_left = torch.linalg.vector_norm(offsets, dim=2, keepdim=True) > limit
-        excess = has_left * (spacing - 0.85 * limit).clamp(min=0) / spacing.clamp(min=1e-12)
-        pulls = self.cohesion / 2 * excess[..., None] * towards
-        return offsets + pulls.mean(dim=2) - _spread(pulls, neighbours)
+        return PointL2.project(offsets, self.cap * 3**0.5 * context.reach)
 
     def propose_all(self, task: Task, budgets: Sequence[Any]) -> list[Proposal]:
         proposals = super().propose_all(task, budgets)
@@ -201,9 +209,3 @@ class AdvPCPlus(AdvPC):
             keep="strongest",
             low_precision=self.low_precision,
         )
-
-
-def _spread(values: Tensor, neighbours: Tensor) -> Tensor:
-    """Each point's sum of the ``values`` [B, N, k, 3] sent to it as one of ``neighbours``."""
-    places = neighbours.flatten(1)[..., None].expand(-1, -1, 3)
-    return torch.zeros_like(values[:, :, 0]).scatter_add(1, places, values.flatten(1, 2))
