@@ -23,7 +23,7 @@ OTHER_VALUES = {
     "kappa": [0.01],
     "update": ["normalised"],
     "learning_rate": [0.03],
-    "momentum": [0.5],
+    "momentum": [0.6],
     "decay": [True, False],
     "keep": ["strongest", "smallest"],
     "needs_every_view": [True, False],
