@@ -70,6 +70,9 @@ def train(
     labels: options.Labels = None,
     classes: options.Classes = None,
     device: options.Device = "auto",
+    check: Annotated[
+        bool, Option(help="Stop if your model seems to want another up axis, scale or class order.")
+    ] = True,
 ) -> None:
     """Train or harden a network. The same command resumes an interrupted run."""
     from .. import training
@@ -79,6 +82,7 @@ def train(
     from ..data.splits import balanced_sample
     from ..errors import InputError, check_whole
     from ..models import adapt, load_model
+    from ..studies.checks import check_before_training
     from ..training.entry import adversary_of
     from ..training.loop import began_in_format_1
     from ..user_code import parse_arguments
@@ -107,6 +111,8 @@ def train(
     }
     hold_out = not began_in_format_1(out.with_suffix(".checkpoint"))
     splits = load_splits(data, limit, hold_out=hold_out, **reading)
+    if check and adversary and not isinstance(model, str):
+        check_before_training(architecture, adapt(model), splits["train"])
     given = [
         ("limit", limit),
         ("up", up),

@@ -14,6 +14,7 @@ from ..data import Dataset
 from ..data.splits import balanced_sample
 from ..errors import InputError
 from ..models import Classifier
+from ..models.classes import in_numbering_of
 from ..models.modes import frozen
 from ..models.probing import as_classifier, describe_interface
 from ..models.weights import weights_digest
@@ -87,6 +88,13 @@ def check_model(
             )
     elif not classifier.doubts:
         _check_accuracy(name, classifier, own, predictions, findings)
+
+
+def check_before_training(name: str, classifier: Classifier, data: Dataset) -> None:
+    """Training would undo a wrong frame or class order, and that would pass for a gain."""
+    sample = _sample(in_numbering_of(classifier, data))
+    predictions = classifier.predict(sample.points, sample)
+    _check_accuracy(name, classifier, sample, predictions, Findings(stop=True))
 
 
 def _check_accuracy(
