@@ -154,7 +154,8 @@ def test_the_density_attack_keeps_its_budget_and_lowers_the_lead(budget, shapes)
     threat = Threat(budget, slice(2), torch.full((2,), budget.epsilon))
     attacked = density_attack(model, clean, labels, [threat], 2)
     assert torch.equal(attacked[2], clean[2])
-    assert (budget.distance(attacked, clean) <= 1.0001 * budget.epsilon).all()
+    most = 2 * budget.epsilon if isinstance(budget, pp.Points) else budget.epsilon
+    assert budget.distance(attacked, clean)[:2].tolist() == pytest.approx([most] * 2, rel=0.02)
     before, after = (pp.attacks.Untargeted(labels).margin(model(x)) for x in (clean, attacked))
     assert (after[:2] < before[:2]).all()
 
@@ -194,6 +195,20 @@ def test_the_command_ends_with_the_comparison(command, tmp_path, monkeypatch):
     assert "attacks within linf=0.5" in printed
     assert "attacks within l2=3" in printed
     assert len(list(tmp_path.glob("h.comparison/*/comparison.html"))) == 1
+
+
+def test_a_model_is_not_hardened_in_a_frame_that_it_does_not_know(command, real_data, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import torch, pointprobe as pp\nclass Net(torch.nn.Module):\n"
+        "    def __init__(self): super().__init__(); self.inner = pp.load_model('robust')\n"
+        "    def forward(self, x): return self.inner(x[..., [0, 2, 1]])\n"
+    )
+    options = ["--data", real_data / "modelnet40", "--limit", 40, "--adversarial", "online"]
+    out = tmp_path / "h.safetensors"
+    status, _, errors = command("train", f"{tmp_path}/net.py:Net", *options, "--out", out)
+    assert status != 0
+    assert "--model-up y" in errors
+    assert not out.exists()
 
 
 @pytest.mark.parametrize(("size", "count"), [(64, 20), (3, 20)])

@@ -14,7 +14,7 @@ from ..data import Dataset
 from ..models import adapt
 from .classifiers import AccuracyRecipe, Shift, Smoothing
 from .density_attack import Threat, density_attack
-from .hardening import MORE_POINTS, Hardening, resized
+from .hardening import Hardening, resized
 from .optimiser import Muon
 from .recipe import (
     BatchSize,
@@ -32,6 +32,8 @@ from .recipe import (
 # How many clouds of a batch each kind of budget gets, in proportion. L∞ is the hardest to learn.
 _EMPHASIS: dict[type[Budget], int] = {Linf: 5, L2: 3, Points: 2}
 _ANCHORS = 4
+# A quick attack does less with a number of points than a patient one, so it gets more.
+_MORE_POINTS = 1.3
 
 
 class RobustRecipe(AccuracyRecipe):
@@ -124,7 +126,7 @@ def _threats(hardening: Hardening, metres: Tensor) -> list[Threat]:
     for budget, start, end in zip(hardening.budgets, ends, ends[1:], strict=False):
         limits = budget.limits(metres[start:end]).float()
         if isinstance(budget, Points):
-            budget = Points(round(MORE_POINTS * budget.count))
+            budget = Points(round(_MORE_POINTS * budget.count))
         threats += [Threat(budget, slice(start, end), limits)] * bool(len(limits))
     return threats
 
