@@ -42,4 +42,4 @@ jobs:
         with:
           python-version: "3.13"
       - run: python -m pip install -e ".[dev]"
-      - run: python -m pytest
+      - run: python -m pytest -n auto
