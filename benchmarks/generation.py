@@ -6,7 +6,7 @@ from timing import race, seconds
 import pointprobe as pp
 from pointprobe.studies.generative import quality
 
-gan, labels = pp.load_model("advgcgan"), torch.arange(500) % 10
+gan, labels = pp.load_model("advgcgan-plus"), torch.arange(500) % 10
 print(f"sampling: {500 / race({'': lambda: gan.sample(labels)}, 3)['']:.0f} clouds a second")
 made, reference = gan.sample(labels, 1), gan.sample(labels, 2)
 

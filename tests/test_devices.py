@@ -148,7 +148,8 @@ def test_every_defence_and_network_runs_there_beside_a_model_that_does_not(gpu):
 def test_training_runs_there(name, gpu, tmp_path):
     data = pp.load_data("shapes", "train", 4, points=40, classes=["chair", "table"])
     settings = {"victim": "pointnet"} if RECIPES[name].needs_victim else {}
-    settings |= {"settings": {"warm_up": 0.5}} if name == "advgcgan" else {}
+    settings |= {"settings": {"warm_up": 0.5}} if name == "advgcgan-plus" else {}
+    settings |= {"settings": {"passes": 1}} if name == "advgcgan" else {}
     settings |= {"adversarial": "online"} if name == "pointnet" else {}
     pp.train(name, data, tmp_path / "a.safetensors", validation=data, epochs=2, **settings)
     assert gpu.far_products

@@ -12,7 +12,7 @@ import torch
 from .architectures.gan import gan_in
 from .data import Dataset, modelnet
 from .data.classes import number_of, positions_of
-from .data.loading import DataLike, load_splits
+from .data.loading import DataLike, load_data, load_splits
 from .defenses.registry import DefenseLike
 from .errors import InputError
 from .models import load_model
@@ -33,8 +33,9 @@ from .pipeline.results import Results, Sets
 from .pipeline.running import finished, outline
 from .reporting.generation import GenerationReport
 from .studies.generative.experiment import Generating
-from .studies.generative.plan import LG_GAN, Plan
+from .studies.generative.plan import Plan
 from .studies.generative.quality import quality
+from .studies.generative.realism import MOST_EXAMPLES
 from .studies.generative.results import Made, generative_columns
 from .training.loop import Progress
 from .training.splits import stacked_split, with_trained_classes
@@ -50,7 +51,7 @@ def generate(
     class_name: str,
     out: str | PathLike[str],
     *,
-    generator: Any = "advgcgan",
+    generator: Any = "advgcgan-plus",
     reference: Dataset | None = None,
     target: str | int | None = None,
     samples: int = 200,
@@ -71,16 +72,17 @@ def generate(
     Args:
         model: The victim: a name, a file, a module or a function.
         data: Real clouds of the class: training clouds, or a source whose test split is the
-            reference.
+            reference. Those of other classes make the test of realism stricter.
         class_name: The class to make.
         out: A folder for the results, where the same call resumes.
-        generator: A first stage: a name, a weight file or a ``GAN``.
+        generator: A first stage: a name, a weight file or a ``GAN``. It decides the form of stage
+            2: "advgcgan" has the paper's losses, and "advgcgan-plus" has ours.
         reference: Real test clouds, against which quality is measured.
         target: The class that the model is to give.
         samples: How many clouds [N, 3] to make.
-        transfer: Other models to evaluator them. The first is the witness, by default a bundled
+        transfer: Other models to classify them. The first is the witness, by default a bundled
             network that knows the class.
-        defenses: Each evaluators the clouds too.
+        defenses: The victim classifies the clouds behind each, too.
         adaptive: Whether to train again behind each defence.
         settings: Changes to the second stage's recipe.
         seed: The same seed gives the same clouds.
@@ -126,12 +128,12 @@ def generate(
 def run_plan(
     plan: Plan, data: DataLike, limit: int | None, out: Path, device: str, **running: Any
 ) -> Any:
-    """On the bundled first stage, with all parts by name. ``limit`` cuts each split."""
+    """On a bundled first stage, with all parts by name. ``limit`` cuts each split."""
     models = {name: ModelSpec(name) for name in (*plan.victims, *plan.transfer)}
-    attacks = {text: text for text in plan.baselines if text != LG_GAN}
+    attacks = {text: text for text in plan.baselines}
     parts = Parts(models, attacks, named_defenses(plan.defenses), device)
     return _run(
-        _prepared(plan, parts, "advgcgan", data, None, {"limit": limit}, out), out, **running
+        _prepared(plan, parts, plan.generator, data, None, {"limit": limit}, out), out, **running
     )
 
 
@@ -154,12 +156,17 @@ def _prepared(
     names = gan.card.class_names if gan.card else ()
     for label in plan.classes if names else ():
         number_of(label, names, "the generator")
+    everything = None
     if not isinstance(data, Dataset):
         points = gan.sample(torch.tensor([0])).shape[1]
         splits = load_splits(
             data, default_points=points, classes=plan.classes if names else (), **reading
         )
-        data = splits["train"]
+        source, data = data, splits["train"]
+        if names:  # Built-in shapes are made on demand, which is slow.
+            most = reading.get("limit") or (len(data) if data.synthetic else MOST_EXAMPLES)
+            options = {**reading, "limit": most, "points": len(data.points[0])}
+            everything = stacked_split(load_data(source, "train", **options), True)
         if reference is None and len(splits.get("test", ())) >= 2 * len(plan.classes):
             reference = splits["test"]
     elif any(value is not None for value in reading.values()):
@@ -170,7 +177,7 @@ def _prepared(
         if len(names) != gan.classes:
             raise InputError(f"the GAN has {gan.classes} classes, but the data has {len(names)}")
     reference = real if reference is None else stacked_split(reference, True)
-    return Generating(plan, parts, gan, names, real, reference)
+    return Generating(plan, parts, gan, names, real, reference, everything or real)
 
 
 @torch.inference_mode(False)

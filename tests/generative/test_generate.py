@@ -1,5 +1,6 @@
 import json
 import sys
+from types import SimpleNamespace
 
 import cloudpickle
 import pandas as pd
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 import pointprobe as pp
+from pointprobe.architectures.critics import PooledCritic
 from pointprobe.studies.generative.plan import PAPER_PLANS
 from pointprobe.studies.generative.results import Made
 from pointprobe.training import adversarial_gan
@@ -70,7 +72,7 @@ def test_both_stages_take_any_generator_and_victim(target, own_gan, boxes, tmp_p
     *_, control, attack = report.summary.to_dict("records")
     assert control["method"] == "stage 1"
     assert control["fooled"] < 0.2 and control["auxiliary_agrees"] == 1
-    assert attack["success"] > 0.9
+    assert attack["fooled"] > 0.9 and control["realistic"] > 0.9
     saved = pp.load_data(next(tmp_path.glob("clouds/03_*")), normalise=False)
     assert (model(saved.points).argmax(dim=1) == 1).sum() == attack["fooled_count"]
     assert model.weight.requires_grad and model.weight.grad is None
@@ -103,7 +105,43 @@ def test_a_sample_that_has_lost_its_class_is_no_success(own_gan, boxes, tmp_path
 
     monkeypatch.setattr("pointprobe.studies.generative.sources.second_stage", cheat)
     report = pp.generate(Height(), boxes, "flat", tmp_path, generator=own_gan, samples=10)
-    assert report.summary.iloc[-1][["fooled", "success"]].tolist() == [1, 0]
+    assert report.summary.iloc[-1][["fooled", "realistic", "success"]].tolist() == [1, 0, 0]
+
+
+def test_noisy_chairs_fool_the_victim_and_are_no_success(tmp_path, monkeypatch):
+    monkeypatch.setattr("pointprobe.reporting.generation.GenerationReport.draw", lambda *_: None)
+
+    def noisy(goal, real, recipe, path, *_):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+        clouds = goal.first_stage.sample(real.labels[:8])
+        return SimpleNamespace(sample=lambda *_: clouds + 0.15 * torch.randn_like(clouds))
+
+    monkeypatch.setattr("pointprobe.studies.generative.sources.second_stage", noisy)
+    data = pp.load_data("shapes", limit=8, classes=["chair"])
+    report = pp.generate("dgcnn", data, "chair", tmp_path, samples=8, transfer=["robust"])
+    row = report.summary.query("victim == evaluated_on").iloc[0]
+    assert row["fooled"] > 0.5 and row["noise_fooled"] > 0.5
+    assert row["success"] == row["noise_success"] == 0
+    assert "robust takes part in stage 2" in " ".join(report.manifest.notes)
+
+
+def test_a_gan_alone_learns_the_shapes_and_then_the_papers_attack(boxes, tmp_path, monkeypatch):
+    monkeypatch.setattr("pointprobe.reporting.generation.GenerationReport.draw", lambda *_: None)
+    torch.manual_seed(0)
+    gan = pp.GAN(2, Blob(), PooledCritic((16, 32), (16,), cells=4), variational=False)
+    settings = {"learning_rate": 0.03, "critic_rate": 0.01, "passes": 40, "critic_steps": 1}
+    gan = pp.train(gan, boxes, tmp_path / "a.safetensors", epochs=1, settings=settings)
+    flat, tall = gan.sample(torch.tensor([0, 1])).std(dim=1)
+    assert flat[0] > 2 * tall[0] and tall[2] > 1.5 * flat[2]
+
+    settings = {"epochs": 1, "learning_rate": 0.03, "adversarial_weight": 1, "critic_steps": 1}
+    options = {"generator": gan, "settings": settings, "samples": 20}
+    report = pp.generate(Height(), boxes, "flat", tmp_path / "b", **options)
+    *_, control, attack = report.summary.to_dict("records")
+    assert attack["method"].startswith("advgcgan,")
+    assert "drift_weight" not in report.settings["settings"][attack["method"]]
+    assert attack["fooled"] > control["fooled"] + 0.5
 
 
 def test_divergence_stops_training_and_keeps_the_last_good_weights(boxes, tmp_path):
@@ -158,7 +196,7 @@ def test_the_command_writes_resumes_and_refuses_another_run(command, short_epoch
         ("--class chair --data shapes --set kapa=1", "did you mean 'kappa'"),
         ("--class chair --data shapes --set outlier_weight=-1", "greater than or equal to 0"),
         ("--class chair --data shapes --set learning_rate=inf", "finite"),
-        ("--class chair --data shapes --set warm_up=1", "unknown SecondStage setting"),
+        ("--class chair --data shapes --set warm_up=1", "unknown AnchoredStage setting"),
         ("--class chair --data shapes --samples 0", "samples"),
     ],
 )
@@ -169,24 +207,24 @@ def test_bad_input_leaves_nothing(options, message, command, tmp_path):
 
 
 def test_the_papers_experiment_runs(command, short_epochs, monkeypatch, tmp_path):
-    baselines = {"ifgm": ("l2=1.8", 5), "cw,steps=3,rounds=1": (None, 1), "lg-gan": (None, 5)}
+    baselines = {"ifgm": ("l2=1.8", 5), "cw,steps=3,rounds=1": (None, 1)}
     brief = PAPER_PLANS["advgcgan"].changed(
-        variants=[BRIEF], baselines=baselines, lg_gan={"epochs": 1}
+        generator="advgcgan-plus", variants=[BRIEF], baselines=baselines
     )
     monkeypatch.setitem(PAPER_PLANS, "advgcgan", brief)
     options = ["--data", "shapes", "--limit", 2, "--training-limit", 6, "--model", "pointnet"]
     assert command("reproduce", "advgcgan", *options, "--out", tmp_path)[0] == 0
     report = pp.load_run(tmp_path)
-    assert len(report.sets) == 2 * (2 + 1 + 3)
-    assert report.sets[Made("lg-gan", "airplane", "pointnet")].clean.shape == (2, 1024, 3)
+    assert len(report.sets) == 2 * (2 + 1 + 2)
+    assert report.sets[Made("ifgm", "airplane", "pointnet")].clean.shape == (2, 1024, 3)
     assert {path.stem for path in tmp_path.glob("tables/*.tex")} >= {"defenses", "transfer"}
-    for variant in PAPER_PLANS["advgcgan-weights"].variants[1:]:
-        assert adversarial_gan.SecondStage(**variant) != adversarial_gan.SecondStage()
+    variants = PAPER_PLANS["advgcgan-weights"].variants
+    assert len({repr(adversarial_gan.PaperStage(**own)) for own in variants}) == len(variants)
 
 
 @pytest.mark.parametrize("model", ["pointnet", "pointnet2-ssg", "dgcnn"])
 def test_classifiers_recognise_the_bundled_first_stage(model):
-    gan, classifier = pp.load_model("advgcgan"), pp.load_model(model)
+    gan, classifier = pp.load_model("advgcgan-plus"), pp.load_model(model)
     labels = torch.arange(40) % 10
     found = classifier(gan.sample(labels)).argmax(dim=1).tolist()
     names = [classifier.card.class_names[number] for number in found]
@@ -218,6 +256,8 @@ def test_generation_has_dry_runs_reuse_clusters_and_a_control(
         pd.testing.assert_frame_equal(other.summary, first.summary, atol=1e-3)
         assert len(list(other.folder.glob("weights/*.safetensors"))) == 1
     attack = first.summary.iloc[-1]
+    rows = first.clouds.query("victim == 'Height'")
+    assert attack["success_count"] == (rows["fooled"] & rows["realistic"]).sum()
     assert attack["mean_l2"] > 0 and 0 <= attack["noise_fooled"] < attack["fooled"]
 
     taller = Height()

@@ -8,10 +8,11 @@ from scipy.spatial.distance import cdist
 
 import pointprobe as pp
 from pointprobe import geometry
-from pointprobe.architectures.critics import Critic, PooledCritic
+from pointprobe.architectures.critics import Critic, PooledCritic, shadows
 from pointprobe.architectures.mixture import ClassMixture
 from pointprobe.architectures.tree import TreeLayer
 from pointprobe.models.weights import build
+from pointprobe.training.adversarial_gan import Goal, Opponent, PaperStage
 from pointprobe.training.shape_losses import PATCHES, outlier_and_uniformity
 
 
@@ -41,8 +42,10 @@ def test_the_papers_sizes():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_penalty_on_winning_points_is_the_one_on_all(dtype):
-    critic, points = PooledCritic((16, 24, 40), (8,)).to(dtype), torch.randn(5, 900, 3).to(dtype)
+@pytest.mark.parametrize("cells", [0, 5])
+def test_the_penalty_on_winning_points_is_the_one_on_all(dtype, cells):
+    critic = PooledCritic((16, 24, 40), (8,), cells).to(dtype)
+    points = torch.randn(5, 900, 3).to(dtype)
 
     def penalty_and_gradients(gradient):
         penalty = (gradient.flatten(1).norm(dim=1) - 1).square().mean()
@@ -78,3 +81,20 @@ def test_a_fitted_mixture_draws_from_the_codes_of_its_class():
     assert (drawn[labels == 0, 0].abs() - 5).abs().max() < 1
     assert (drawn[labels == 0, 0] > 0).float().mean().item() == pytest.approx(0.5, abs=0.1)
     assert drawn[labels == 1].mean(dim=0).tolist() == pytest.approx([0, 9], abs=0.1)
+
+
+def test_shadows_are_sums_of_tents_on_each_pair_of_axes():
+    points = 1.9 * torch.rand(2, 50, 3) - 0.95
+    tents = (1 - 2 * (points[..., None] - torch.linspace(-1, 1, 5)).abs()).relu()
+    views = [tents[:, :, axis].mT @ tents[:, :, axis - 1] for axis in range(3)]
+    expected = (torch.stack(views, dim=1).flatten(1) * 25 / 4 / 50).log1p()
+    torch.testing.assert_close(shadows(points, 5), expected)
+
+
+@pytest.mark.parametrize(("target", "logit"), [(None, (2 + 4) / 2), (2, (1 + 4 + 0) / 3)])
+def test_the_papers_adversarial_loss(target, logit, monkeypatch):
+    logits = torch.tensor([[5.0, 2, 1], [6, 3, 4], [1, 9, 0]])
+    monkeypatch.setattr(Opponent, "logits", lambda *_: logits)
+    goal = Goal(Opponent(None, 0, target), 0, None)
+    loss = PaperStage().attack_loss(None, None, None, None, goal)
+    assert loss.item() == pytest.approx(-0.05 * logit)

@@ -8,6 +8,7 @@ from pointprobe.training.loop import measure
 from pointprobe.training.recipes import RECIPES
 from pointprobe.training.splits import with_trained_classes
 
+GENERATORS = {"advgcgan": 2019, "advgcgan-plus": 5078}
 BUNDLED_CLASSIFIERS = [
     name for name in bundled_names() if name.startswith(("pointnet", "dgcnn", "robust"))
 ]
@@ -20,7 +21,7 @@ def test_weights_are_half_precision_frozen_and_carded(name):
     assert {tensor.dtype for tensor in stored} - {torch.int64} == {torch.float16}
     assert not any(module.training for module in model.modules())
     assert not any(weight.requires_grad for weight in model.parameters())
-    assert f"{5078 if name == 'advgcgan' else 9443} training clouds" in model.card.data
+    assert f"{GENERATORS.get(name, 9443)} training clouds" in model.card.data
     assert "academic research" in model.card.data_licence
 
 
@@ -33,7 +34,7 @@ def test_classifiers_know_the_built_in_shapes(name):
 @pytest.mark.parametrize("name", bundled_names())
 def test_a_card_tells_the_truth(name, real_data):
     model, data = pp.load_model(name), pp.load_data(real_data / "modelnet40", "validation")
-    if name == "advgcgan":
+    if name in GENERATORS:
         data = pp.load_data(real_data / "modelnet40", "validation", classes=model.card.class_names)
         data = with_trained_classes({"train": data})["train"]
     metric, value = measure(model, RECIPES[model.card.architecture], data, turn=False)

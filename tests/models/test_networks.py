@@ -15,7 +15,8 @@ from pointprobe.architectures import ARCHITECTURES
 from pointprobe.models.weights import build
 
 # These have no textbook form; tests/generative checks their parts, and the paper's large pair.
-GENERATIVE = {"advgcgan": (2, 7), "lg-gan": (2, 1), "r-gan": (2, 1), "l-gan": (2, 1)}
+GENERATIVE = dict.fromkeys(["lg-gan", "r-gan", "l-gan"], (2, 1))
+GENERATIVE |= dict.fromkeys(["advgcgan", "advgcgan-plus"], (2, 7))
 
 
 @pytest.fixture(params=[n for n in ARCHITECTURES if n not in ("advgcgan-paper", "learned-ae")])

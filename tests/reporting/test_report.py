@@ -159,6 +159,7 @@ def test_a_generative_run_of_format_1_opens_whole(command, tmp_path):
     loaded = pp.load_run(folder)
     for table in ("summary", "quality"):
         then = pd.read_csv(folder / f"{table}.csv")
+        then["method"] = then["method"].str.replace("advgcgan", "advgcgan-plus")
         pd.testing.assert_frame_equal(getattr(loaded, table)[then.columns], then, check_dtype=False)
     assert [len(made) for made in loaded.sets.values()] == [2, 2, 2]
     assert command("report", folder)[0] == 0

@@ -10,7 +10,8 @@ class Card(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format_version: Literal[1, 2] = 1
+    # Before format 3, the architecture "advgcgan" meant what is now "advgcgan-plus".
+    format_version: Literal[1, 2, 3] = 1
     architecture: str
     class_names: tuple[str, ...]
     up: Literal["z"] = "z"

@@ -36,17 +36,43 @@ class Critic(nn.Module):
         return torch.autograd.grad(self(points).sum(), points, create_graph=True)[0]
 
 
+def shadows(points: Tensor, cells: int) -> Tensor:
+    """The density of [B, N, 3] seen along each axis, from -1 to 1: [B, 3 cells²].
+
+    Each point is shared between the four nearest cells of each view.
+    """
+    places = (points.mT.contiguous() + 1).mul((cells - 1) / 2).clamp(0, cells - 1.001)
+    rows = places.detach().long()
+    down = places - rows
+    across, views = down.roll(1, 1), torch.arange(3, device=points.device)[:, None]
+    first, both = ((views * cells + rows) * cells + rows.roll(1, 1)).flatten(1), down * across
+    shares = {0: 1 - down - across + both, 1: across - both, cells: down - both, cells + 1: both}
+    counts = points.new_zeros(len(points), 3 * cells**2)
+    for offset, share in shares.items():
+        counts = counts.scatter_add(1, first + offset, share.flatten(1))
+    return (counts * (cells**2 / 4 / points.shape[1])).log1p()
+
+
 class PooledCritic(Critic):
-    def __init__(self, widths: Sequence[int], head: Sequence[int]) -> None:
+    """With ``cells``, the head also sees the cloud's three shadows, each of that many squared.
+
+    A maximum is blind to where points crowd, and teaches only the few points that win it. The
+    shadows show density, and give every point a gradient.
+    """
+
+    def __init__(self, widths: Sequence[int], head: Sequence[int], cells: int = 0) -> None:
         super().__init__()
-        self.width = widths[-1]
+        self.cells, self.width = cells, widths[-1] + 3 * cells**2
         self.shared, self.head = stack(3, *widths), stack(self.width, *head, 1)
 
     def _maps(self) -> list[Affine]:
         return [Affine(*layer.parameters()) for layer in self.shared]
 
     def features(self, points: Tensor) -> Tensor:
-        return geometry.pooled_mlp(points, self._maps())
+        return self._joined(geometry.pooled_mlp(points, self._maps()), points)
+
+    def _joined(self, pooled: Tensor, points: Tensor) -> Tensor:
+        return torch.cat([pooled, shadows(points, self.cells)], dim=1) if self.cells else pooled
 
     def gradient(self, points: Tensor) -> Tensor:
         """Only the point that wins a channel has a say in it, so the others are left out.
@@ -56,19 +82,24 @@ class PooledCritic(Critic):
         """
         *hidden, last = maps = self._maps()
         with torch.no_grad():
-            features, winners = geometry.pooled_winners(points, maps)
+            pooled, winners = geometry.pooled_winners(points, maps)
             rows, gates = geometry.gather(points, winners), []
             for layer in hidden:
                 rows = geometry.dense(rows, layer, 0)
                 gates.append(rows.sign())
         with geometry.plain_definitions():
-            features.requires_grad_()
-            (slopes,) = torch.autograd.grad(self.score(features).sum(), features, create_graph=True)
+            inputs = pooled.requires_grad_(), points.detach().requires_grad_()
+            slopes, direct = torch.autograd.grad(
+                self.score(self._joined(*inputs)).sum(),
+                inputs,
+                create_graph=True,
+                materialize_grads=True,
+            )
         rows = last.weight
         for layer, gate in zip(reversed(hidden), reversed(gates), strict=True):
             rows = geometry.dense(rows * gate, Affine(layer.weight.T))
         places = winners[..., None].expand(-1, -1, 3)
-        return torch.zeros_like(points).scatter_add(1, places, rows * slopes[..., None])
+        return direct.scatter_add(1, places, rows * slopes[..., None])
 
 
 class ResidualCritic(Critic):

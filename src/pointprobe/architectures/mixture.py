@@ -6,6 +6,16 @@ from torch import Tensor, nn
 _COMPONENTS, _ROUNDS = 8, 20
 
 
+class StandardNormal(nn.Module):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, labels: Tensor, random: torch.Generator | None = None) -> Tensor:
+        """A draw [B, size] for each of ``labels``."""
+        return torch.randn(len(labels), self.size, generator=random).to(labels.device)
+
+
 class ClassMixture(nn.Module):
     """A mixture of Gaussians for each class, which is the standard normal until it is fitted.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from .autoencoder import AutoEncoder, BoxedAutoEncoder
 from .dgcnn import DGCNN
-from .gan import GAN, paper_gan
+from .gan import GAN, compact_gan, paper_gan
 from .ldgcnn import LDGCNN
 from .lggan import LGGAN
 from .network import Network
@@ -30,7 +30,8 @@ ARCHITECTURES: dict[str, Callable[..., Network]] = {
     "autoencoder": lambda _: AutoEncoder(),
     "autoencoder-defense": lambda _: BoxedAutoEncoder(),
     "pu-net": lambda _: PUNet(),
-    "advgcgan": GAN,
+    "advgcgan": compact_gan,
+    "advgcgan-plus": GAN,
     "advgcgan-paper": paper_gan,
     "lg-gan": LGGAN,
     "learned-ae": lambda _: AutoEncoder(),

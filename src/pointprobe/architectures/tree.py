@@ -1,6 +1,7 @@
 """The tree graph-convolution generator of AdvGCGAN (after Shu et al. 2019)."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 from math import prod
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import geometry
+from ..geometry import Affine
 from .layers import linear
 
 SLOPE = 0.2
@@ -40,14 +42,20 @@ class TreeLayer(nn.Module):
         for nodes, layer in zip(tree[1:], self.ancestors[1:], strict=True):
             own = linear(nodes, layer).unflatten(1, (inherited.shape[1], -1))
             inherited = (own + inherited[:, :, None]).flatten(1, 2)
-        if self.branch.ndim == 2:
-            children = geometry.dense(parents, geometry.Affine(self.branch), SLOPE)
-        else:
-            children = geometry.activate(torch.einsum("bpi,poi->bpo", parents, self.branch), SLOPE)
-        children = children.unflatten(2, (-1, parents.shape[2]))
-        for layer in self.loop:
-            children = linear(children, layer)
+        children = self._children(parents)
         return (children + inherited[:, :, None] + self.bias.view(children.shape[2:])).flatten(1, 2)
+
+    def _children(self, parents: Tensor) -> Tensor:
+        """The loop term: [B, parents, degree, outputs]."""
+        # Nothing stands between the support's two matrices, so they act as their product.
+        factors: list[Tensor] = list(self.loop.parameters())
+        loop = reduce(torch.matmul, factors[::-1])
+        by_child = (-1, parents.shape[2])
+        if self.branch.ndim == 2:
+            branched = geometry.dense(parents, Affine(self.branch), SLOPE)
+            return geometry.dense(branched.unflatten(2, by_child), Affine(loop))
+        branched = geometry.activate(parents.transpose(0, 1) @ self.branch.mT, SLOPE)
+        return (branched.unflatten(2, by_child) @ loop.T).transpose(0, 1)
 
 
 class TreeGenerator(nn.Module):

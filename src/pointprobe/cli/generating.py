@@ -22,8 +22,8 @@ def generate(
     ] = None,
     target: Annotated[str | None, options.text("Make the model say this class.", "NAME")] = None,
     generator: Annotated[
-        str, Option(help="A first stage: the bundled one, or a weight file.")
-    ] = "advgcgan",
+        str, Option(help="A first stage: advgcgan-plus, the paper's advgcgan, or a weight file.")
+    ] = "advgcgan-plus",
     samples: Annotated[int, Option(help="How many clouds to write.")] = 200,
     transfer: options.Transfer = None,
     defense: options.Defenses = None,

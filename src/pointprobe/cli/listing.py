@@ -73,15 +73,17 @@ def _test_figures(name: str) -> str:
 
 
 def _explained_model(name: str) -> str:
-    from ..training.adversarial_gan import SecondStage
+    from ..training.adversarial_gan import PaperStage
+    from ..training.anchored_gan import AnchoredStage
     from ..training.recipes import RECIPES
 
     card, lines = _card(name), [f"The model {name}: {_test_figures(name)}."]
     if card:
         lines.append(textwrap.fill(f"Its weights come from: {card.command}", 100))
+    stage = AnchoredStage() if name == "advgcgan-plus" else PaperStage()
     recipes = {
         "train": RECIPES.get(name),
-        "generate": SecondStage() if name == "advgcgan" else None,
+        "generate": stage if name.startswith("advgcgan") else None,
     }
     for command, recipe in recipes.items():
         if recipe:

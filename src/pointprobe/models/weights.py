@@ -105,9 +105,13 @@ def read_card(path: Path) -> Card | None:
     """The card of a file that ``pointprobe train`` wrote, or None for any other file."""
     text = read_metadata(path).get("card")
     with reading(path):
-        if text and json.loads(text)["format_version"] > 2:
+        if text and json.loads(text)["format_version"] > 3:
             raise InputError("its format needs a newer pointprobe")
-        return Card.model_validate_json(text) if text else None
+        card = Card.model_validate_json(text) if text else None
+    if card and card.architecture == "advgcgan" and card.format_version < 3:
+        command = card.command.replace("train advgcgan ", "train advgcgan-plus ")
+        return card.model_copy(update={"architecture": "advgcgan-plus", "command": command})
+    return card
 
 
 def load_weights(path: Path, card: Card, **arguments: Any) -> Network:

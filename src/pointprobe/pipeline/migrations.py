@@ -1,6 +1,7 @@
 """Reading a run's manifest, whichever release wrote it."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,7 @@ def read_manifest(folder: Path) -> Manifest:
             stored |= {"format_version": FORMAT_VERSION, "migrated_from": version}
         manifest = Manifest(**stored)
         _name_first_suite(manifest)
+        _name_anchored_generator(manifest)
         if any(entry.file and Path(entry.file).parent != Path("clouds") for entry in manifest.sets):
             raise InputError("it names a set outside its clouds folder")
     return manifest
@@ -45,6 +47,20 @@ def _name_first_suite(manifest: Manifest) -> None:
     for entry in manifest.sets:
         if entry.is_suite:
             manifest.settings.setdefault(entry.attack, {}).setdefault("version", 1)
+
+
+def as_plus(method: str) -> str:
+    """Today's name for a method of a generative run of 0.5.0 or before."""
+    return re.sub(r"^advgcgan(?=$|[, ])", "advgcgan-plus", method)
+
+
+def _name_anchored_generator(manifest: Manifest) -> None:
+    """Up to 0.5.0, "advgcgan" had the anchor that the paper's second stage lacks."""
+    if any(as_plus(name) != name and "aim" in own for name, own in manifest.settings.items()):
+        manifest.settings = {as_plus(name): own for name, own in manifest.settings.items()}
+        manifest.sets = [e.model_copy(update={"attack": as_plus(e.attack)}) for e in manifest.sets]
+        manifest.resumable = False
+        manifest.notes.append("This run had no test of realism, so a success may be no shape.")
 
 
 def _from_run_1(old: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class Measured(NamedTuple):
     clean: Clouds | None
     # For each cloud, whether its points correspond to the clean one's by index.
     is_paired: np.ndarray
+    control: Clouds | None = None
 
 
 Measure = Callable[[Measured], Any]
@@ -113,7 +114,7 @@ class Scorer:
             "masked": np.zeros(count, bool) if made.masked is None else made.masked.numpy(),
             "cloud": positions if source.cloud_numbers is None else source.cloud_numbers,
         }
-        found = Measured(entry, made.points, baseline, ~np.isnan(shared["l2"]))
+        found = Measured(entry, made.points, baseline, ~np.isnan(shared["l2"]), control)
         shared |= {name: np.asarray(measure(found)) for name, measure in self.measures.items()}
         versions = {
             "clean": None if baseline is None else source.as_set(baseline),

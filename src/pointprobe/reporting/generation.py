@@ -17,10 +17,11 @@ from .tables import behind, number, percentage
 
 _SUCCESS = (
     "In % [95% interval]. Stage 1 of the generator learns to make clouds of a class, and stage 2 "
-    "to fool the victim with them. Fooled: the victim is fooled. Auxiliary: the generator's own "
-    "classifier, as it was after stage 1, gives the intended class. Success: both at once. "
-    "Control: stage 1's clouds fool the victim. Noise: they do so once moved at random, as far as "
-    "the method moved them. Witness: a model that took no part gives the intended class."
+    "to fool the victim with them. Fooled: the victim is fooled. Realistic: the cloud is as near "
+    "to real ones of its class, and as thin, as they are. Auxiliary: the generator's own "
+    "classifier, as it was after stage 1, gives the intended class. Success: all three at once. "
+    "Control: the success of stage 1's clouds. Noise: their success once moved at random, as far "
+    "as the method moved them. Witness: a model that took no part gives the intended class."
 )
 _QUALITY = (
     "Each set is compared with as many real test clouds. The row for real training clouds is the "
@@ -33,8 +34,8 @@ _QUALITY = (
     "The Fréchet distance is on our PointNet's features; lower is better."
 )
 _DEFENSES = (
-    "Success in % behind each defence. A method through a defence was trained behind it; the "
-    "others did not know of it."
+    "Success in % behind each defence, and in brackets that of the noise control. A method through "
+    "a defence was trained behind it."
 )
 QUALITIES = {
     "jsd": ("JSD", 3, 1),
@@ -74,8 +75,9 @@ class GenerationReport(Generation):
                     "clouds": int(own["clouds"]),
                     "success": percentage(own, "success", interval=True),
                     "fooled": percentage(own, "fooled"),
-                    "control": percentage(self._control(key), "fooled") if is_generated else "-",
-                    "noise": percentage(own, "noise_fooled"),
+                    "control": percentage(self._control(key), "success") if is_generated else "-",
+                    "noise": percentage(own, "noise_success"),
+                    "realistic": percentage(own, "realistic"),
                     "auxiliary": percentage(own, "auxiliary_agrees"),
                 }
                 | {f"witness {w}": percentage(self._row(key, w), "agrees") for w in witnesses}
@@ -90,7 +92,12 @@ class GenerationReport(Generation):
         )
 
     def _wide(self, rows: pd.DataFrame, column: str, value: str) -> pd.DataFrame:
-        rows = rows.assign(cell=[number(share, scale=100) for share in rows[value]])
+        controls = rows["noise_success"] if value == "success" else [float("nan")] * len(rows)
+        cells = [
+            number(share, scale=100) + ("" if pd.isna(noise) else f" ({number(noise, scale=100)})")
+            for share, noise in zip(rows[value], controls, strict=True)
+        ]
+        rows = rows.assign(cell=cells)
         keys = ["label", "victim", "method"]
         wide = rows.pivot_table("cell", keys, column, aggfunc="first", sort=False).reset_index()
         return wide.rename(columns={"label": "class"}).rename_axis(columns=None)
@@ -141,7 +148,7 @@ class GenerationReport(Generation):
         if (defenses := self._defense_table()) is not None:
             yield Section("Defences", _DEFENSES, tables={"defenses": defenses})
         bare = summary["defense"] == NONE
-        text = "Success in % on each classifier."
+        text = "Success in % on each classifier, and in brackets that of the noise control."
         table = self._wide(summary[bare & is_attack], "evaluated_on", "success")
         yield Section("Transfer", text, tables={"transfer": table})
         text = "How often, in %, each classifier gives the intended class."

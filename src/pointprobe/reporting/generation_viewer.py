@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ..pipeline.manifest import NONE, Evaluator
-from ..studies.generative.results import FIRST_STAGE, Generation, Made
+from ..studies.generative.results import FIRST_STAGE, Generation, Made, keeps_class
 from .tables import behind
 from .viewer import FOOLED, HELD, SPOILT, Gallery, gaps_between
 
@@ -24,7 +24,7 @@ def generated_data(run: Generation) -> dict[str, Any]:
             captions, earlier, origins = ("Real", "Attacked"), {}, made.clean
         outcomes = [
             HELD if not is_fooled else FOOLED if is_own_class else SPOILT
-            for is_fooled, is_own_class in zip(own["fooled"], own["auxiliary_agrees"], strict=True)
+            for is_fooled, is_own_class in zip(own["fooled"], keeps_class(own), strict=True)
         ]
         examples = []
         for place in gallery.chosen(outcomes, own["label"]):
@@ -53,8 +53,8 @@ def generated_data(run: Generation) -> dict[str, Any]:
             )
         gallery.add(f"{key.method} on {key.victim}, {key.label}", outcomes, examples)
     text = (
-        "✗ marks a cloud that fools the victim and keeps its class, as the generator's own "
-        "classifier sees it; ✓ one that does not fool it; and – one that has lost its class. "
+        "✗ marks a cloud that fools the victim and passes for a shape of its class; "
+        "✓ one that does not fool it; and – one that has lost its class. "
         "Stage 1 is before the attack."
     )
     return gallery.data(text, ["Model", "Stage 1", "Final"])

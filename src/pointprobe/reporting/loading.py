@@ -11,18 +11,18 @@ import pandas as pd
 from ..data import load_data
 from ..errors import InputError
 from ..pipeline.manifest import NONE, Manifest, SetEntry
-from ..pipeline.migrations import read_manifest
+from ..pipeline.migrations import as_plus, read_manifest
 from ..pipeline.outcomes import FLAGS
 from ..pipeline.rates import DISTANCES, ROW_KEYS
 from ..pipeline.results import Sets
-from ..studies.generative.results import Made
+from ..studies.generative.results import JUDGED, Made
 from .corruption_files import read_corrupted, read_failures
 from .generation import QUALITIES, GenerationReport
 from .report import Report
 from .sheets import read_csv
 
 _UNFINISHED = "Part of this run has no results; repeat the command that began it."
-_GENERATIVE_FLAGS = ["fooled", "agrees", "auxiliary_agrees", "noise_fooled", "shuffled_fooled"]
+_GENERATIVE_FLAGS = ["fooled", "agrees", "noise_fooled", "shuffled_fooled", *JUDGED]
 _NUMBERS = dict.fromkeys([*DISTANCES, "steps", "metres"], "float64") | {
     "seed": "int64",
     "cloud": "int64",
@@ -130,8 +130,11 @@ def _generation(manifest: Manifest, folder: Path) -> GenerationReport:
     clouds = read_csv(
         folder / "per_cloud.csv", dict.fromkeys(_GENERATIVE_FLAGS, "boolean") | _NUMBERS
     )
-    later = {"noise_fooled": _unknown(clouds), "shuffled_fooled": _unknown(clouds), "l2": np.nan}
+    later = {name: _unknown(clouds) for name in _GENERATIVE_FLAGS} | {"l2": np.nan}
+    is_released = "realistic" not in clouds
     clouds = clouds.assign(**{name: values for name, values in later.items() if name not in clouds})
+    if is_released:
+        clouds["method"] = clouds["method"].map(as_plus)
     counts = clouds.groupby(list(Made._fields)).size()
     for entry in manifest.sets:
         if Made.of(entry) not in counts:
@@ -141,6 +144,8 @@ def _generation(manifest: Manifest, folder: Path) -> GenerationReport:
     quality = read_csv(
         folder / "quality.csv", dict.fromkeys(QUALITIES, "float64") | {"clouds": "int64"}
     )
+    if is_released:
+        quality["method"] = quality["method"].map(as_plus)
     return GenerationReport(
         manifest, clouds, quality, Sets(_readers(manifest.sets, folder), Made.of), folder
     )

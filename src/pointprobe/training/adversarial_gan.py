@@ -3,104 +3,122 @@
 import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from .. import geometry
 from ..architectures.gan import GAN
 from ..attacks.core.criteria import criterion_for
 from ..data import Dataset
+from ..data.frames import turned
 from ..models import Classifier
 from ..models.modes import frozen
 from ..models.weights import save_state, weights_digest
 from ..randomness import seeded
-from .gan import GANRecipe
+from .gan import FrugalRecipe, PenaltyWeight
 from .loop import Progress, Run
 from .recipe import (
     BatchSize,
+    CriticRate,
     Epochs,
     LearningRate,
-    Share,
-    Step,
-    labelled,
     logits_of,
     with_clouds,
 )
 
 # A class has few clouds, so an epoch is this many steps through them, with repeats.
 EPOCH_STEPS = 50
-# The logarithm of a factor on the adversarial weight: its name, how it moves, and its limit.
-_PRESSURE, _GAIN, _FASTEST, _MOST = "pressure", 0.3, 0.03, 5.0
+
+
+class Opponent(NamedTuple):
+    """A classifier to fool, with the class and any target in its numbering."""
+
+    classifier: Classifier
+    label: int
+    target: int | None
+
+    def logits(self, points: Tensor, batch: Dataset) -> Tensor:
+        return logits_of(self.classifier, points, with_clouds(batch, points))
+
+    def shortfall(self, logits: Tensor) -> Tensor:
+        """How far it is from being fooled, in logits: [B], and negative once it is."""
+        labels = torch.full((len(logits),), self.label, device=logits.device)
+        targets = None if self.target is None else torch.full_like(labels, self.target)
+        return criterion_for(labels, targets).shortfall(logits)
 
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """The class to make in the generator's numbering, and it and any target in the victim's."""
-
-    victim: Classifier
+    victim: Opponent
+    # The class to make, in the generator's numbering.
     own_class: int
-    label: int
-    target: int | None
     first_stage: GAN
+    # Whether the victim gets the samples in the turned frame.
+    turns: bool = False
+    surrogate: Opponent | None = None
+
+    def placed(self, fake: Tensor) -> Tensor:
+        return turned(fake) if self.turns else fake
 
 
-class SecondStage(GANRecipe):
-    epochs: Epochs = 12
-    batch_size: BatchSize = 16
-    learning_rate: LearningRate = 5e-4
-    auxiliary_weight: float = Field(
-        default=0.3, ge=0, description="On the auxiliary classifier's cross-entropy."
-    )
-    adversarial_weight: float = Field(default=1.0, ge=0, description="On fooling the victim.")
-    # No one adversarial weight suits every scale of logits.
-    aim: Share = Field(
-        default=0.97,
-        description="The share of samples that should fool the victim. The adversarial weight "
-        "rises and falls to hold it; with 0, that weight is fixed.",
-    )
-    kappa: float = Field(
-        default=0.5, ge=0, description="The lead, in logits, beyond which a sample needs no push."
-    )
-    # The paper has no such term.
-    drift_weight: float = Field(
-        default=1.0, ge=0, description="On the distance from what stage 1 made of the same noise."
-    )
+class SecondStage(FrugalRecipe):
+    """What both forms of stage 2 share."""
+
+    # The name of its rows in the results.
+    method: ClassVar[str]
+    tidied_every = 2
 
     @property
     def total_steps(self) -> int:
         return self.epochs * EPOCH_STEPS
 
-    def generator_loss(self, model: GAN, batch: Dataset, step: Step) -> Tensor:
-        goal: Goal = step.opponent
-        real, labels = labelled(batch)
-        noise = model.noise(labels)
-        fake = model.generator(noise, labels)
-        loss = self.realism_loss(model, fake, real, labels)
-        with torch.no_grad():
-            before = goal.first_stage.generator(noise, labels)
-        drift = _drift(fake, before)
-        targets = None if goal.target is None else torch.full_like(labels, goal.target)
-        logits = logits_of(goal.victim, fake, with_clouds(batch, fake))
-        gaps = criterion_for(torch.full_like(labels, goal.label), targets).shortfall(logits)
-        pressure = model.get_buffer(_PRESSURE)
-        if self.aim:
-            lack = self.aim - (gaps < 0).float().mean()
-            pressure.add_((_GAIN * lack).clamp(max=_FASTEST)).clamp_(-_MOST, _MOST)
-        weight = self.adversarial_weight * pressure.exp()
-        return loss + (weight * (gaps + self.kappa).clamp(min=0) + self.drift_weight * drift).mean()
+    @property
+    def surrogate(self) -> str | None:
+        """The bundled classifier that it fools beside the victim."""
+        return None
+
+    def memory(self, gan: GAN, real: Dataset) -> dict[str, Tensor]:
+        """What it keeps between steps. These become buffers, so that checkpoints hold them."""
+        return {}
 
     def samples(self, model: Any, opponent: Any) -> dict[int, Tensor]:
         return {opponent.own_class: model.sample(torch.full((6,), opponent.own_class))}
 
 
-def _drift(fake: Tensor, before: Tensor) -> Tensor:
-    """On the scale of an L2 distance, with sliding along the surface the cheaper way to move."""
-    off_surface = (fake.shape[1] * geometry.chamfer(fake, before) + 1e-4).sqrt()
-    return off_surface + 0.2 * geometry.l2(fake, before)
+class PaperStage(SecondStage):
+    """The authors' losses. Nothing but the critic holds a sample to a shape."""
+
+    method = "advgcgan"
+
+    epochs: Epochs = 6
+    batch_size: BatchSize = 12
+    learning_rate: LearningRate = 2e-4
+    critic_rate: CriticRate = 5e-4
+    penalty_weight: PenaltyWeight = 10.0
+    auxiliary_weight: float = Field(
+        default=5.0, ge=0, description="On the auxiliary classifier's probability of the class."
+    )
+    adversarial_weight: float = Field(
+        default=0.05, ge=0, description="On the victim's logit for the runner-up, or the target."
+    )
+
+    def naming_loss(self, model: GAN, features: Tensor, labels: Tensor) -> Tensor:
+        """Summed over real and fake clouds, where the critic's turn gives both."""
+        shares = model.classify(features).softmax(dim=1).unflatten(0, (-1, len(labels)))
+        return -shares.sum(dim=0).gather(1, labels[:, None]).mean()
+
+    def attack_loss(
+        self, model: GAN, noise: Tensor, fake: Tensor, batch: Dataset, goal: Goal
+    ) -> Tensor:
+        victim = goal.victim
+        logits = victim.logits(goal.placed(fake), batch)
+        if victim.target is not None:
+            return -self.adversarial_weight * logits[:, victim.target].mean()
+        is_right, runner_up = logits.argmax(dim=1) == victim.label, logits.topk(2).values[:, 1]
+        return -self.adversarial_weight * (runner_up * is_right).sum() / is_right.sum().clamp(min=1)
 
 
 def second_stage(
@@ -112,18 +130,24 @@ def second_stage(
     """
     gan = copy.deepcopy(goal.first_stage).requires_grad_()
     identity = {"seed": seed, "data": real.digest(), "first stage": weights_digest(gan)}
-    identity |= {"victim": weights_digest(goal.victim.model), "target": goal.target}
+    identity["victim"] = weights_digest(goal.victim.classifier.model)
+    identity["target"] = goal.victim.target
+    identity["surrogate"] = goal.surrogate and weights_digest(goal.surrogate.classifier.model)
     rows = np.resize(
         np.random.default_rng(seed).permutation(len(real)), EPOCH_STEPS * recipe.batch_size
     )
     run = Run(gan, recipe, None, out.with_suffix(".checkpoint"), identity | recipe.acting(), goal)
 
+    memory = recipe.memory(gan, real)
+    for name, value in memory.items():
+        gan.register_buffer(name, value.to(gan.device))
+
     def save(path: Path) -> None:
-        delattr(gan, _PRESSURE)
+        for name in memory:
+            delattr(gan, name)
         save_state(gan, path)
 
-    gan.register_buffer(_PRESSURE, gan.noise.means.new_zeros(()))  # So that checkpoints hold it.
-    with seeded(seed), torch.enable_grad(), frozen(goal.victim.model):
+    with seeded(seed), torch.enable_grad(), frozen(goal.victim.classifier.model):
         run.fit_or_keep(real.select(rows), None, progress, save)
     save(out)
     run.checkpoint.unlink()

@@ -200,7 +200,8 @@ def plan(
     """The recipe, after every check that needs no data."""
     is_own = not isinstance(architecture, str)
     recipe = OWN_MODEL if is_own else look_up("architecture", str(architecture), RECIPES)
-    recipe = RECIPES["advgcgan"] if gan_in(architecture) else recipe
+    if gan := gan_in(architecture):
+        recipe = RECIPES["advgcgan-plus" if gan.variational else "advgcgan"]
     name = "your model" if is_own else architecture
     if is_own and start is not None:
         raise InputError("your own model goes on from its own weights: give --weights, not --start")
@@ -239,6 +240,7 @@ def _card(architecture: str, given: Dataset, data: Dataset, options: str) -> Car
     count = 1 if data.labels is None else int(data.labels.max()) + 1
     is_modelnet = given.class_names == modelnet.CLASS_NAMES and not given.synthetic
     return Card(
+        format_version=3 if architecture == "advgcgan" else 1,
         architecture=architecture,
         class_names=data.class_names or tuple(map(str, range(count))),
         points=min(len(data.points[0]), DESIGN_POINTS),

@@ -1,7 +1,7 @@
 """Generators that learn the shapes: AdvGCGAN's first stage, r-GAN and l-GAN."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -15,12 +15,13 @@ from ..architectures.priors import LatentGAN
 from ..data import Dataset
 from ..models import load_model
 from ..models.modes import frozen
-from .optimiser import adam, optimisers
+from .optimiser import adam, levelled, optimisers
 from .recipe import (
     BatchSize,
     CriticRate,
     CriticSteps,
     Diverged,
+    Epochs,
     LearningRate,
     Recipe,
     Share,
@@ -29,6 +30,7 @@ from .recipe import (
     labelled,
     stacked,
     subset,
+    thinned,
 )
 from .shape_losses import mismatch, outlier_and_uniformity
 
@@ -39,6 +41,8 @@ _SPOT_CHECK = 4
 # Samples this many times as large as the real clouds do not come back.
 _BLOWN_UP = 5
 _PICTURED_CLASSES = 10
+
+PenaltyWeight = Annotated[float, Field(ge=0, description="On WGAN-GP's gradient penalty.")]
 
 
 def _equally_dense(real: Tensor, fake: Tensor) -> list[Tensor]:
@@ -64,7 +68,7 @@ class GANRecipe(Recipe):
     learning_rate: LearningRate = 1e-5
     critic_rate: CriticRate = 4e-4
     critic_steps: CriticSteps = 2
-    penalty_weight: float = Field(default=10.0, ge=0, description="On WGAN-GP's gradient penalty.")
+    penalty_weight: PenaltyWeight = 10.0
     auxiliary_weight: float = Field(
         default=0.1, ge=0, description="On the auxiliary classifier's cross-entropy."
     )
@@ -84,33 +88,36 @@ class GANRecipe(Recipe):
                 fake = model.draw(labels)
             yield Turn(self._critic_loss(model, real, fake, labels), slice(1, 2))
         with frozen(model.critic), frozen(model.auxiliary):
-            yield Turn(self.generator_loss(model, batch, step), slice(1))
+            fake = model.draw(labels)
+            loss = self.realism_loss(model, fake, real, labels)
+            yield Turn(loss + self.tidiness(fake[::_SPOT_CHECK]), slice(1))
+
+    def naming_loss(self, model: GAN, features: Tensor, labels: Tensor) -> Tensor:
+        """Of the first clouds, which have ``labels``. The critic's turn gives real ones first.
+
+        Trained on fakes too, the auxiliary classifier would learn to accept whatever they became.
+        """
+        return F.cross_entropy(model.classify(features[: len(labels)]), labels)
 
     def _critic_loss(self, model: GAN, real: Tensor, fake: Tensor, labels: Tensor) -> Tensor:
         real, fake = _equally_dense(real, fake)
         features = model.critic.features(torch.cat([real, fake]))
         of_real, of_fake = model.critic.score(features).chunk(2)
-        # Of real clouds alone: trained on fakes, it would learn to accept whatever they became.
-        naming = F.cross_entropy(model.classify(features[: len(real)]), labels)
+        naming = self.naming_loss(model, features, labels)
         penalty = gradient_penalty(model.critic, real, fake)
         loss = (of_fake - of_real).mean() + 1e-3 * of_real.square().mean()
         return loss + self.auxiliary_weight * naming + self.penalty_weight * penalty
-
-    def generator_loss(self, model: GAN, batch: Dataset, step: Step) -> Tensor:
-        real, labels = labelled(batch)
-        return self.realism_loss(model, model.draw(labels), real, labels)
 
     def realism_loss(self, model: GAN, fake: Tensor, real: Tensor, labels: Tensor) -> Tensor:
         if not fake.abs().max() < _BLOWN_UP * real.abs().max():
             raise Diverged("the samples have blown up")
         features = model.critic.features(fake)
-        outlying, uneven = outlier_and_uniformity(fake[::_SPOT_CHECK])
-        return (
-            self.auxiliary_weight * F.cross_entropy(model.classify(features), labels)
-            - model.critic.score(features).mean()
-            + self.outlier_weight * outlying.mean()
-            + self.uniformity_weight * uneven.mean()
-        )
+        naming = self.naming_loss(model, features, labels)
+        return self.auxiliary_weight * naming - model.critic.score(features).mean()
+
+    def tidiness(self, fake: Tensor) -> Tensor:
+        outlying, uneven = outlier_and_uniformity(fake)
+        return (self.outlier_weight * outlying + self.uniformity_weight * uneven).mean()
 
     def samples(self, model: Any, opponent: Any) -> dict[int, Tensor]:
         classes = range(min(model.classes, _PICTURED_CLASSES))
@@ -127,6 +134,60 @@ class GANRecipe(Recipe):
             )
             least[own] = geometry.chamfer_matrix(points[own], samples).amin(dim=1)
         return least
+
+
+class FrugalRecipe(GANRecipe):
+    """One pass of the generator serves all turns, and each sees ``step.size`` points of it."""
+
+    # The neighbour losses are worked out in one step of this many, on two clouds.
+    tidied_every: ClassVar[int] = _SPOT_CHECK
+
+    def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
+        share = self.critic_rate / self.learning_rate
+        return [levelled(model.generator), levelled(model.critic, model.auxiliary, share=share)]
+
+    def turns(self, model: Any, batch: Dataset, step: Step) -> Iterator[Turn]:
+        real, labels = labelled(batch)
+        noise = model.noise(labels)
+        fake = model.generator(noise, labels)
+        for _ in range(self.critic_steps):
+            pair = subset(real, step.size), subset(fake.detach(), step.size)
+            yield Turn(self._critic_loss(model, pair[0], pair[1], labels), slice(1, 2))
+        with frozen(model.critic), frozen(model.auxiliary):
+            loss = self.realism_loss(model, subset(fake, step.size), real, labels)
+            if step.number % self.tidied_every == 0:
+                loss = loss + self.tidied_every * self.tidiness(fake[:2])
+            yield Turn(loss + self.attack_loss(model, noise, fake, batch, step.opponent), slice(1))
+
+    def attack_loss(
+        self, model: GAN, noise: Tensor, fake: Tensor, batch: Dataset, goal: Any
+    ) -> Tensor | float:
+        """What a second stage adds."""
+        return 0.0
+
+
+class AdversarialStart(FrugalRecipe):
+    """The paper's first stage: WGAN-GP alone. The critic sees few points for most of the time."""
+
+    epochs: Epochs = 11
+    batch_size: BatchSize = 16
+    learning_rate: LearningRate = 3e-4
+    critic_rate: CriticRate = 2e-3
+    penalty_weight: PenaltyWeight = 1.0
+    passes: int = Field(default=10, ge=1, description="How often an epoch shows each cloud.")
+    sparse_until: tuple[Share, Share] = Field(
+        default=(0.8, 0.92),
+        description="Up to these shares of training, use a quarter and then half of the points.",
+    )
+
+    def continued(self) -> Recipe:
+        return super().continued().changed(critic_rate=self.critic_rate / 2)
+
+    def order(self, clouds: int) -> Tensor:
+        return torch.cat([torch.randperm(clouds) for _ in range(self.passes)])
+
+    def points(self, available: int, progress: float) -> int:
+        return thinned(available, progress, self.sparse_until)
 
 
 class FirstStage(GANRecipe):
@@ -187,7 +248,7 @@ class PriorRecipe(Recipe):
     learning_rate: LearningRate = 1e-4
     batch_size: BatchSize = 50
     critic_steps: CriticSteps = 5
-    penalty_weight: float = Field(default=10.0, ge=0, description="On WGAN-GP's gradient penalty.")
+    penalty_weight: PenaltyWeight = 10.0
 
     def prepare(self, model: Any) -> None:
         if isinstance(model, LatentGAN):

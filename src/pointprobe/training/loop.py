@@ -77,7 +77,7 @@ class Run:
         watch = None
         if hardening and hardening.is_watched and hardening.budgets and validation is not None:
             watch = Watch(self.model, recipe, hardening, validation, saved.get("best"))
-        batches = max(len(data) // recipe.batch_size, 1)
+        batches = max(len(recipe.order(len(data))) // recipe.batch_size, 1)
         total = recipe.epochs * batches
 
         for epoch in range(saved["epochs"], recipe.epochs):
@@ -87,7 +87,7 @@ class Run:
             size = recipe.points(len(data.points[0]), epoch / recipe.epochs)
             losses = []
             for step, batch in enumerate(
-                torch.randperm(len(data)).tensor_split(batches), epoch * batches
+                recipe.order(len(data)).tensor_split(batches), epoch * batches
             ):
                 now = Step(step, (step + 0.5) / total, size, hardening, self.opponent)
                 try:
@@ -146,6 +146,8 @@ class Run:
     def _resume(self, parts: list[Any]) -> dict[str, Any]:
         saved = _read(self.checkpoint)
         theirs = saved["settings"]
+        if "warm_up" in theirs and "passes" in self.settings:
+            raise InputError(f"{self.checkpoint} resumes with `pointprobe train advgcgan-plus`")
         if differing := [key for key, value in self.settings.items() if theirs.get(key) != value]:
             raise InputError(
                 f"{self.checkpoint} belongs to a run with different {' and '.join(differing)}; "
@@ -165,6 +167,8 @@ def _read(checkpoint: Path) -> dict[str, Any]:
         raise InputError(f"{checkpoint} is not a readable training checkpoint") from error
     if version > _FORMAT_VERSION:
         raise InputError(f"the format of {checkpoint} needs a newer pointprobe")
+    if "warm_up" in saved["settings"]:  # Up to 0.5.0, this recipe had the paper's name.
+        saved["settings"]["command"] = command.replace("train advgcgan ", "train advgcgan-plus ")
     if version < 3:
         saved["hardens_as_released"] = True
     if version == 1:

@@ -54,6 +54,19 @@ def adam(
     return torch.optim.Adam([{"params": weights, "share": share}], betas=betas, fused=True)
 
 
+def levelled(*modules: nn.Module, share: float = 1.0) -> torch.optim.Optimizer:
+    """As ``adam``, at rates with which every weight changes the output about as fast.
+
+    A wide layer goes slower. A stack of matrices, one for each node of a tree, goes faster.
+    """
+    by_speed: dict[float, list[Tensor]] = {}
+    for weight in (w for module in modules for w in module.parameters() if w.requires_grad):
+        speed = 64 / max(weight.shape[-1], 16) if weight.ndim > 1 else 1
+        by_speed.setdefault(speed * (len(weight) if weight.ndim == 3 else 1), []).append(weight)
+    groups = [{"params": own, "share": share * speed**0.5} for speed, own in by_speed.items()]
+    return torch.optim.Adam(groups, betas=(0.0, 0.99), fused=True)
+
+
 def _suits_muon(weight: Tensor) -> bool:
     """Layers that are cheap to orthogonalise, beside what it costs to run them."""
     short, long = sorted(weight.shape[:2])

@@ -76,6 +76,10 @@ class Recipe(Settings):
         """Clouds to draw as training goes, by class."""
         return {}
 
+    def order(self, clouds: int) -> Tensor:
+        """The positions of the clouds that an epoch goes through."""
+        return torch.randperm(clouds)
+
     def points(self, available: int, progress: float) -> int:
         """How many points of each cloud to use at this stage."""
         return available
@@ -122,12 +126,16 @@ class SparseRecipe(Recipe):
         return super().continued().changed(sparse_until=(0, self.sparse_until[1] - 0.1))
 
     def points(self, available: int, progress: float) -> int:
-        quarter, half = self.sparse_until
-        share = 0.25 if progress < quarter else 0.5 if progress < half else 1.0
-        return max(round(min(available, DESIGN_POINTS) * share), 32)
+        return thinned(available, progress, self.sparse_until)
 
     def optimisers(self, model: nn.Module) -> list[torch.optim.Optimizer]:
         return optimisers(model, self.weight_decay, self.output_share)
+
+
+def thinned(available: int, progress: float, sparse_until: tuple[float, float]) -> int:
+    quarter, half = sparse_until
+    share = 0.25 if progress < quarter else 0.5 if progress < half else 1.0
+    return max(round(min(available, DESIGN_POINTS) * share), 32)
 
 
 def stacked(batch: Dataset) -> Tensor:

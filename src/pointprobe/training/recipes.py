@@ -9,7 +9,7 @@ from ..architectures.network import DESIGN_POINTS
 from ..data import Dataset
 from .attackers import LearnedAERecipe, LGGANRecipe
 from .classifiers import NetworkRecipe, OwnModelRecipe, TransformerRecipe
-from .gan import FirstStage, PriorRecipe
+from .gan import AdversarialStart, FirstStage, PriorRecipe
 from .recipe import (
     Recipe,
     SparseRecipe,
@@ -127,7 +127,8 @@ RECIPES = {
     "pu-net": UpsamplingRecipe(
         epochs=6, learning_rate=2e-3, weight_decay=0.01, sparse_until=(0.5, 0.8)
     ),
-    "advgcgan": FirstStage(epochs=120),
+    "advgcgan": AdversarialStart(),
+    "advgcgan-plus": FirstStage(epochs=120),
     "advgcgan-paper": FirstStage(
         epochs=2000, batch_size=12, learning_rate=1e-4, critic_rate=1e-4, critic_steps=5, warm_up=0
     ),

@@ -18,27 +18,43 @@ from ...pipeline.manifest import NONE, Evaluator, SetEntry
 from ...pipeline.parts import Parts
 from ...pipeline.scorer import Scorer
 from ...pipeline.sources import AttackSource, Source
-from ...training.adversarial_gan import SecondStage
+from ...training.anchored_gan import second_stage_of
+from ...training.recipe import stacked
 from ..checks import OBLIVIOUS, Findings, check_model
-from .plan import LG_GAN, Plan
-from .results import FIRST_STAGE, REAL, SECOND_STAGE, THROUGH
-from .sources import AuxiliaryAgrees, GeneratorSource, LGGANSource
+from .facing import Facing
+from .judging import Judge, measures
+from .plan import Plan
+from .realism import MOST_EXAMPLES, ShapeTest
+from .results import FIRST_STAGE, REAL, THROUGH
+from .sources import GeneratorSource
 
 _CHECKED_CLOUDS = 60
 
 
 class Generating:
-    """``gan`` is a frozen first stage, whose classes are ``names``. The data are stacked."""
+    """``gan`` is a frozen first stage, whose classes are ``names``. The data are stacked.
+
+    ``everything`` holds training clouds of all the data's classes.
+    """
 
     def __init__(
-        self, plan: Plan, parts: Parts, gan: GAN, names: Any, real: Dataset, reference: Dataset
+        self,
+        plan: Plan,
+        parts: Parts,
+        gan: GAN,
+        names: Any,
+        real: Dataset,
+        reference: Dataset,
+        everything: Dataset,
     ) -> None:
         self.plan, self.parts, self.gan, self.names = plan, parts, gan, tuple(names)
-        self.real, self.reference = real, reference
+        self.real, self.reference, self.everything = real, reference, everything
         parts.load_for(real)
-        self.scorer = Scorer(parts, {"auxiliary_agrees": AuxiliaryAgrees(gan, self.names)})
+        self.judges: dict[str, Judge] = {}
+        self.scorer = Scorer(parts, measures(self.judges))
+        stage = second_stage_of(gan)
         self.recipes = {
-            ",".join([SECOND_STAGE, *(f"{k}={v}" for k, v in own.items())]): SecondStage(**own)
+            ",".join([stage.method, *(f"{k}={v}" for k, v in own.items())]): stage(**own)
             for own in plan.variants
         }
 
@@ -57,6 +73,11 @@ class Generating:
                 raise InputError(f"stage 2 needs at least two real clouds of {label!r}")
             for model in self.parts.models:
                 check_model(model, self.scorer, clouds, plan.seed, findings)
+            self.judges[label] = self._judge(label, findings.notes)
+        if surrogates := {own.surrogate for own in self.recipes.values()} & set(plan.transfer):
+            findings.notes.append(
+                f"{surrogates.pop()} takes part in stage 2, so its rows do not show transfer."
+            )
         sample = self.of_class(self.real, plan.classes[0], 4)
         experiment = Experiment.of(
             self.scorer,
@@ -74,12 +95,30 @@ class Generating:
                     self.gan, lambda: self.gan.sample(torch.tensor([0]))
                 ).sha256,
                 "reference clouds": digest(content_of(data_record(self.reference))),
-                "settings": digest(plan.samples, plan.target, plan.baselines, plan.lg_gan),
+                "settings": digest(plan.samples, plan.target, plan.baselines),
             },
             **findings.fields(),
         )
         experiment.manifest.data = data_record(self.real)
         return experiment
+
+    def _judge(self, label: str, notes: list[str]) -> Judge:
+        own_class, data = number_of(label, self.names, "the generator"), self.everything
+        real = stacked(self.of_class(self.real, label))
+        number = number_of(label, data.class_names or self.names, data.name)
+        rows = np.flatnonzero(np.asarray(data.labels) != number)
+        rows = np.random.default_rng(0).permutation(rows)[:MOST_EXAMPLES]
+        reference = stacked(self.of_class(self.reference, label))
+        size = min(self.gan.sample(torch.tensor([0])).shape[1], reference.shape[1])
+        test = ShapeTest.calibrated(real, stacked(data)[rows] if len(rows) else None, size)
+        if self.real is not self.reference:
+            notes.append(
+                f"The test of realism passes {test(reference).double().mean():.0%} of the "
+                f"{len(reference)} real test clouds of {label}."
+            )
+        if (facing := Facing.between(self.gan, own_class, real)).turns:
+            notes.append(f"The real clouds of {label} face every way, so the samples are turned.")
+        return Judge(self.gan, own_class, facing, test)
 
     def of_class(self, data: Dataset, label: str, most: int | None = None) -> Dataset:
         number = number_of(label, data.class_names or self.names, data.name)
@@ -123,10 +162,11 @@ class Generating:
 
         # Each sample takes the frame of a real cloud, which gives it the data's axes and units.
         framed = real.select(np.resize(np.arange(len(real)), plan.samples))
+        facing = self.judges[label].facing
         points = self.gan.sample(torch.full((plan.samples,), own_class), plan.seed)
         samples = replace(
             framed,
-            points=points,
+            points=facing.outward(points, plan.seed),
             ids=(),
             name=FIRST_STAGE,
             fingerprints=(),
@@ -136,7 +176,8 @@ class Generating:
         data = self._aimed(samples, plan.victims[0])
         yield Source(self._entry(FIRST_STAGE, label, data, source="given"), data)
 
-        real = replace(real, labels=torch.full((len(real),), own_class), class_names=self.names)
+        labels, points = torch.full((len(real),), own_class), facing.inward(stacked(real))
+        real = replace(real, points=points, labels=labels, class_names=self.names)
         for victim in plan.victims:
             data = self._aimed(samples, victim)
             for through in [NONE, *(plan.defenses if plan.adaptive else ())]:
@@ -146,13 +187,10 @@ class Generating:
                         method, label, data, victim, source="generator", through=through
                     )
                     yield GeneratorSource(
-                        sets, data, first_stage=self.gan, real=real, recipe=recipe
+                        sets, data, first_stage=self.gan, real=real, recipe=recipe, facing=facing
                     )
             for method, (budget, most) in plan.baselines.items():
                 data = self.of_class(self.reference, label, min(most, plan.samples))
                 data = self._aimed(data, victim)
                 sets = self._entry(method, label, data, victim, budget=budget or NONE)
-                if method == LG_GAN:
-                    yield LGGANSource(sets, data, real=self.real, recipe=plan.lg_gan)
-                else:
-                    yield AttackSource(sets, data)
+                yield AttackSource(sets, data)

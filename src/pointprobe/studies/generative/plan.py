@@ -9,8 +9,6 @@ from ...errors import look_up
 from ...settings import Settings
 
 MAX_SAMPLES = 100_000
-# The baseline that is trained first.
-LG_GAN = "lg-gan"
 # Exact matching takes cubic time, so each cloud gives it a random sample of its points.
 EMD_POINTS = 256
 
@@ -19,6 +17,8 @@ class Plan(Settings):
     """Stage 2 for each class, victim and variant; and each baseline on real clouds."""
 
     title: str = ""
+    # The bundled first stage of a paper's experiment.
+    generator: str = "advgcgan-plus"
     victims: list[str]
     classes: list[str] = Field(min_length=1)
     # The other classifiers, beside the other victims.
@@ -33,7 +33,6 @@ class Plan(Settings):
     seed: NonNegativeInt = 0
     # Attacks, each with its budget and how many clouds it gets.
     baselines: dict[str, tuple[str | None, int]] = Field(default={})
-    lg_gan: dict[str, Any] = Field(default={"epochs": 3, "targets": "sofa+table+vase"})
 
     def reduced(self, victims: Sequence[str], samples: int | None) -> "Plan":
         """For only some of the victims, or with fewer clouds."""
@@ -47,29 +46,33 @@ class Plan(Settings):
         )
 
 
+_ON_THREE_VICTIMS = Plan(
+    victims=["pointnet", "pointnet2-ssg", "dgcnn"],
+    classes=["chair", "airplane"],
+    transfer=["pointnet2-msg"],
+    defenses=["srs,drop=0.2", "sor", "sor,k=10"],
+    samples=100,
+)
 PAPER_PLANS = {
-    "advgcgan": Plan(
+    "advgcgan": _ON_THREE_VICTIMS.changed(
         title="AdvGCGAN: success, defences, quality, transfer and baselines",
-        victims=["pointnet", "pointnet2-ssg", "dgcnn"],
-        classes=["chair", "airplane"],
-        transfer=["pointnet2-msg"],
         defenses=["srs,drop=0.2", "sor"],
-        baselines={"ifgm": ("l2=1.8", 50), "cw": (None, 10), "lg-gan": (None, 50)},
+        baselines={"ifgm": ("l2=1.8", 20)},
     ),
     "advgcgan-weights": Plan(
         title="AdvGCGAN: the weights of the losses",
         victims=["pointnet"],
         classes=["chair"],
-        transfer=["dgcnn"],
         defenses=["sor"],
+        samples=100,
         variants=[
+            {"adversarial_weight": 0.005},
             {},
-            {"aim": 0, "adversarial_weight": 0.05},
-            {"aim": 0, "adversarial_weight": 20},
-            {"outlier_weight": 0},
-            {"outlier_weight": 100},
-            {"uniformity_weight": 0},
-            {"drift_weight": 0},
+            {"adversarial_weight": 0.5},
+            {"outlier_weight": 0, "uniformity_weight": 0},
         ],
+    ),
+    "advgcgan-plus": _ON_THREE_VICTIMS.changed(
+        title="AdvGCGAN+: success, defences, quality and transfer", generator="advgcgan-plus"
     ),
 }

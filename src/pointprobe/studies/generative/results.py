@@ -11,16 +11,17 @@ from ...pipeline.manifest import NONE, Manifest, SetEntry
 from ...pipeline.rates import DISTANCES, rate
 from ...pipeline.results import Sets
 
-REAL, FIRST_STAGE, SECOND_STAGE = "real", "stage 1", "advgcgan"
+REAL, FIRST_STAGE = "real", "stage 1"
 # In the name of a method, before the defence that it was trained behind.
 THROUGH = " through "
+JUDGED = ("auxiliary_agrees", "realistic", "noise_auxiliary_agrees", "noise_realistic")
 # What a generative run calls the scorer's columns.
 _COLUMNS = {
     "attack": "method",
     **{name: name for name in ("label", "victim", "evaluated_on", "defense", "id", "prediction")},
     "success": "fooled",
     "correct": "agrees",
-    "auxiliary_agrees": "auxiliary_agrees",
+    **{name: name for name in JUDGED},
     "noise_success": "noise_fooled",
     "shuffled_success": "shuffled_fooled",
     **{name: name for name in DISTANCES},
@@ -43,6 +44,16 @@ def generative_columns(clouds: pd.DataFrame) -> pd.DataFrame:
     return clouds[list(_COLUMNS)].rename(columns=_COLUMNS)
 
 
+def keeps_class(rows: pd.DataFrame) -> pd.Series:
+    """Runs of 0.5.0 and before had no test of realism, and keep the figures that they gave."""
+    return rows["auxiliary_agrees"] & rows["realistic"].astype("boolean").fillna(True)
+
+
+def _noise_success(rows: pd.DataFrame) -> pd.Series:
+    parts = rows[["noise_fooled", "noise_auxiliary_agrees", "noise_realistic"]].astype("boolean")
+    return parts.all(axis=1).astype("boolean").mask(parts.isna().any(axis=1))
+
+
 @dataclass(eq=False, repr=False)
 class Generation:
     manifest: Manifest
@@ -60,15 +71,17 @@ class Generation:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """A success fools the classifier while the auxiliary one gives the intended class."""
+        """A success fools the classifier with a cloud that passes for its class."""
         keys = [*Made._fields, "evaluated_on", "defense"]
         return pd.DataFrame(
             dict(zip(keys, values, strict=True))
             | {"clouds": len(rows)}
-            | rate("success", rows["fooled"] & rows["auxiliary_agrees"])
+            | rate("success", rows["fooled"] & keeps_class(rows))
             | rate("fooled", rows["fooled"])
             | rate("auxiliary_agrees", rows["auxiliary_agrees"])
+            | rate("realistic", rows["realistic"])
             | rate("agrees", rows["agrees"])
+            | rate("noise_success", _noise_success(rows))
             | rate("noise_fooled", rows["noise_fooled"])
             | rate("shuffled_fooled", rows["shuffled_fooled"])
             | {"mean_l2": rows["l2"].mean(skipna=False)}

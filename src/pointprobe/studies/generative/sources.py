@@ -9,21 +9,22 @@ from typing import Any
 import torch
 
 from ...architectures.gan import GAN
-from ...attacks import Attack, LGGANAttack
-from ...data import Dataset
-from ...data.classes import number_of
-from ...data.saving import file_name
+from ...architectures.network import DESIGN_POINTS
+from ...data import Dataset, modelnet
+from ...data.classes import positions_of
 from ...geometry import Clouds
+from ...models import Classifier, load_model
 from ...models.checkpoints import load_state, read_state
+from ...models.probing import as_classifier
+from ...models.weights import weights_digest
 from ...pipeline.costs import Costs
 from ...pipeline.identity import content_of, data_record
-from ...pipeline.manifest import Evaluator, Manifest, SetEntry
+from ...pipeline.manifest import Manifest, SetEntry
 from ...pipeline.parts import Parts
-from ...pipeline.scorer import Measured
-from ...pipeline.sources import AttackSource, Made, Source, Workplace
-from ...training import train
-from ...training.adversarial_gan import Goal, SecondStage, second_stage
+from ...pipeline.sources import Made, Source, Workplace
+from ...training.adversarial_gan import Goal, Opponent, SecondStage, second_stage
 from ...training.loop import Progress
+from .facing import Facing
 
 
 def _labelled(progress: Progress, entry: SetEntry) -> Progress:
@@ -41,6 +42,7 @@ class GeneratorSource(Source):
     # Real clouds of the class, in the generator's numbering.
     real: Dataset
     recipe: SecondStage
+    facing: Facing
 
     def make(self, place: Workplace) -> list[Made]:
         (entry,), own = self.sets, place.renumbered(self.sets[0].victim, self.data)
@@ -53,11 +55,21 @@ class GeneratorSource(Source):
             load_state(gan, read_state(path), path)
         else:
             target = None if own.targets is None else int(own.targets[0])
-            goal = Goal(victim, own_class, int(own.labels[0]), target, gan)
+            opponent = Opponent(victim, int(own.labels[0]), target)
+            goal = Goal(opponent, own_class, gan, self.facing.turns, self._surrogate(own, victim))
             progress = _labelled(place.progress, entry)
             gan = second_stage(goal, self.real, self.recipe, path, entry.seed, progress)
         points = gan.sample(torch.full((len(self.data),), own_class), entry.seed)
-        return [Made(points, weights=path.read_bytes())]
+        return [Made(self.facing.outward(points, entry.seed), weights=path.read_bytes())]
+
+    def _surrogate(self, own: Dataset, victim: Classifier) -> Opponent | None:
+        """If the recipe has one, and it knows the class and any target of ``own`` by name."""
+        if not self.recipe.surrogate:
+            return None
+        model = as_classifier(load_model(self.recipe.surrogate), DESIGN_POINTS).to(victim.device)
+        names = [own.class_names[int(x[0])] for x in (own.labels, own.targets) if x is not None]
+        label, *target = numbers = list(map(int, positions_of(names, modelnet.CLASS_NAMES)))
+        return None if min(numbers) < 0 else Opponent(model, label, target[0] if target else None)
 
     @property
     def baseline(self) -> Clouds:
@@ -70,11 +82,9 @@ class GeneratorSource(Source):
         recipe, labels = self.recipe, torch.zeros(self.recipe.batch_size, dtype=torch.int64)
         for _ in range(2):  # The first compiles.
             start = time.perf_counter()
-            self.first_stage(
-                self.first_stage.sample(labels).to(self.first_stage.noise.means.device)
-            )
-        # Each update of the critic or the generator takes about three forward passes of both.
-        own = 3 * (recipe.critic_steps + 1) * (time.perf_counter() - start)
+            self.first_stage(self.first_stage.sample(labels).to(self.first_stage.device))
+        # Each update of the critic or the generator takes about two forward passes of both.
+        own = 2 * (recipe.critic_steps + 1) * (time.perf_counter() - start)
         step = own + recipe.batch_size * costs.gradient(self.sets[0].opponent)
         return recipe.total_steps * step / len(self.data)
 
@@ -86,53 +96,6 @@ class GeneratorSource(Source):
             real,
             self.recipe,
             manifest.inputs["generator"],
+            self.recipe.surrogate and weights_digest(load_model(self.recipe.surrogate)),
             *against,
         ]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LGGANSource(AttackSource):
-    """LG-GAN, trained for its victim on the ``real`` clouds of every class."""
-
-    real: Dataset
-    recipe: dict[str, Any]
-
-    def make(self, place: Workplace) -> list[Made]:
-        (entry,) = self.sets
-        path = place.folder / "weights" / f"lg-gan_{file_name(entry.victim)}.safetensors"
-        if not path.exists():
-            train(
-                "lg-gan",
-                self.real,
-                path,
-                victim=place.parts.classifier(Evaluator(entry.victim)),
-                settings=self.recipe,
-                seed=entry.seed,
-                device=place.parts.device,
-                progress=_labelled(place.progress, entry),
-            )
-        return self.attacked(self.method(place.parts).changed(weights=path), place)
-
-    def batch(self, parts: Parts) -> int:
-        return len(self.data)
-
-    def method(self, parts: Parts) -> Attack:
-        return LGGANAttack()
-
-    def depends_on(self, manifest: Manifest) -> list[Any]:
-        own = content_of(data_record(self.real)), self.recipe, manifest.models[self.sets[0].victim]
-        return [*Source.depends_on(self, manifest), *own]
-
-
-@dataclass(frozen=True)
-class AuxiliaryAgrees:
-    """Whether the first stage's auxiliary classifier gives each cloud its set's class."""
-
-    gan: GAN
-    class_names: tuple[str, ...]
-
-    @torch.no_grad()
-    def __call__(self, found: Measured) -> Any:
-        own = number_of(found.entry.label or "", self.class_names, "the generator")
-        batch = torch.stack(list(found.points)).to(self.gan.noise.means.device)
-        return (self.gan(batch).argmax(dim=1) == own).cpu()
