@@ -7,6 +7,7 @@ Times are milliseconds a cloud.
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -92,6 +93,8 @@ def trainer_jobs(folder):
             victim = Small() if isinstance(name, str) and RECIPES[name].needs_victim else None
             path = folder / f"{time.time_ns()}.safetensors"
             twice = data.select([0, 0]) if len(data) == 1 else data
+            if name == "pointnet2-seg":
+                twice = replace(twice, point_labels=[cloud[:, 2] > 0 for cloud in twice.points])
             return seconds(lambda: pp.train(name, twice, path, victim=victim, epochs=1))
 
         yield name if isinstance(name, str) else "own model", job

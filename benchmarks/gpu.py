@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import traceback
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def attacks_and_defences():
 def training(name):
     victim = "pointnet" if RECIPES[name].needs_victim else None
     path = folder / f"trained-{name}.safetensors"
-    pp.train(name, data, path, victim=victim, epochs=1, device=device)
+    halves = replace(data, point_labels=data.points[..., 2] > 0)  # For the segmenter.
+    pp.train(name, halves, path, victim=victim, epochs=1, device=device)
     return "one epoch"
 
 

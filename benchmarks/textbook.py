@@ -125,6 +125,28 @@ def pointnet2(net, points):
     return _head(net, _group_mlp(net.sa3.mlp_convs, net.sa3.mlp_bns, whole)[:, 0], 0.4)
 
 
+def _propagation(level, points, centres, skipped, features):
+    squares = (points[:, :, None] - centres[:, None]).square().sum(dim=3)
+    squares, index = (found[..., :3] for found in squares.sort(dim=2))
+    weights = 1 / (squares + 1e-8)
+    weights = weights / weights.sum(dim=2, keepdim=True)
+    x = torch.cat([skipped, (_take(features, index) * weights[..., None]).sum(dim=2)], dim=2).mT
+    for conv, norm in zip(level.mlp_convs, level.mlp_bns, strict=True):
+        x = norm(conv(x)).relu()
+    return x.mT
+
+
+def pointnet2_segmenter(net, points):
+    fine, fine_features = _set_abstraction(net.sa1, points, points, 512)
+    coarse, coarse_features = _set_abstraction(net.sa2, fine, fine_features, 128)
+    whole = torch.cat([coarse, coarse_features], dim=2)[:, None]
+    x = _group_mlp(net.sa3.mlp_convs, net.sa3.mlp_bns, whole)
+    x = _propagation(net.fp3, coarse, coarse[:, :1], coarse_features, x)
+    x = _propagation(net.fp2, fine, coarse, fine_features, x)
+    x = _propagation(net.fp1, points, fine, torch.cat([points, points], dim=2), x)
+    return net.conv2(net.bn1(net.conv1(x.mT)).relu()).mT
+
+
 def _neighbour_embedding(level, points, x, count):
     """From [B, C, N] to [B, 2C, count]. The usual sampler never picks a point at the origin."""
     is_real = points.square().sum(2, keepdim=True) > 1e-3
@@ -220,6 +242,7 @@ FORMS = {
     "pointnet": pointnet,
     "pointnet2-ssg": pointnet2,
     "pointnet2-msg": pointnet2,
+    "pointnet2-seg": pointnet2_segmenter,
     "dgcnn": dgcnn,
     "ldgcnn": ldgcnn,
     "pct": pct,

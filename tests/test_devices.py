@@ -1,5 +1,7 @@
 """No GPU is needed to find a tensor on the wrong device: a pretend one keeps CUDA's rules."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch import Tensor
@@ -147,10 +149,11 @@ def test_every_defence_and_network_runs_there_beside_a_model_that_does_not(gpu):
 @pytest.mark.parametrize("name", sorted(RECIPES.keys() - {"advgcgan-paper", "pointnet2-msg"}))
 def test_training_runs_there(name, gpu, tmp_path):
     data = pp.load_data("shapes", "train", 4, points=40, classes=["chair", "table"])
+    data = replace(data, point_labels=data.points[..., 2] > 0)
     settings = {"victim": "pointnet"} if RECIPES[name].needs_victim else {}
     settings |= {"settings": {"warm_up": 0.5}} if name == "advgcgan-plus" else {}
     settings |= {"settings": {"passes": 1}} if name == "advgcgan" else {}
-    settings |= {"adversarial": "online"} if name == "pointnet" else {}
+    settings |= {"adversarial": "online"} if name in ("pointnet", "pointnet2-seg") else {}
     pp.train(name, data, tmp_path / "a.safetensors", validation=data, epochs=2, **settings)
     assert gpu.far_products
 

@@ -56,6 +56,8 @@ def evaluate(
     defenses: Sequence[DefenseLike] = (),
     adaptive: bool = True,
     target: Any = None,
+    hide: str | int | None = None,
+    confine: bool = False,
     measures: Measures = (),
     seed: int = 0,
     out: Folder = None,
@@ -79,6 +81,9 @@ def evaluate(
         defenses: Each gets rows for the clouds made without it, and for attacks through it.
         adaptive: Whether to attack through each defence.
         target: A class's name or number, one number a cloud, "random", "others" or "stored".
+        hide: For a segmenter, the class whose points are to lose their label, or to get that of
+            ``target``. By default, attacks lower the mIoU.
+        confine: Whether only the points of that class may move.
         measures: Further columns, perhaps by name in a dict: "curvature", "csd", "knn-distance",
             "uniformity", "emd", or a function of the attacked and the clean cloud, each
             [1, N, 3], that gives one number.
@@ -125,7 +130,15 @@ def evaluate(
         corruptions=parse_corruptions(listed(corruptions)),
     )
     experiment = attack_experiment(
-        parts, [grid], data, target=target, measures=measures, check=check, tell=observer.note
+        parts,
+        [grid],
+        data,
+        target=target,
+        hide=hide,
+        confine=confine,
+        measures=measures,
+        check=check,
+        tell=observer.note,
     )
     if out is None and under is not None:
         stem = Path(under, f"{file_name(victim)}_{experiment.identity()[:8]}")

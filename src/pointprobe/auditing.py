@@ -85,10 +85,11 @@ def _telling(observer: Observer, experiment: Experiment, *, is_local: bool) -> O
     told: set[str] = set()
 
     def begin(seconds: float) -> None:
+        more = suite_seconds(experiment)
+        further = f", and up to {_duration(more)} more if the model withstands its attacks"
         observer.note(
             f"The audit will take about {_duration(seconds)}{'' if is_local else ' of one worker'}"
-            f", and up to {_duration(suite_seconds(experiment))} more if the model withstands its "
-            "attacks. Cheap results come first."
+            f"{further if more else ''}. Cheap results come first."
         )
         observer.begin(seconds)
 

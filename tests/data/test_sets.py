@@ -285,7 +285,7 @@ def test_an_export_is_in_the_users_units_and_reads_back_unmoved(name, sizes, tmp
 
 
 def test_a_set_from_a_later_format_is_refused(shapes, tmp_path):
-    pp.save_set(replace(shapes, provenance={"format_version": 2}), tmp_path / "set.npz")
+    pp.save_set(replace(shapes, provenance={"format_version": 3}), tmp_path / "set.npz")
     with pytest.raises(pp.InputError, match="newer pointprobe"):
         pp.load_data(tmp_path / "set.npz")
 

@@ -90,7 +90,7 @@ def test_normalisation_is_fixed_from_the_clean_cloud(normalisation, corner):
 
 def test_a_model_that_fits_nothing_is_refused_with_its_own_error():
     with pytest.raises(pp.InputError, match=r"no known input.*\[B, N, 3\]: RuntimeError"):
-        pp.adapt(nn.Linear(7, 2))
+        pp.adapt(nn.Linear(17, 2))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")

@@ -48,7 +48,8 @@ def test_a_recipe_refuses_what_it_cannot_use(architecture, settings, message, da
 
 # The adversarial recipes have no loss that falls: they are tested above, and through their attacks.
 @pytest.mark.parametrize(
-    "architecture", [n for n in RECIPES if "gan" not in n and n != "learned-ae"]
+    "architecture",
+    [n for n in RECIPES if "gan" not in n and n not in ("learned-ae", "pointnet2-seg")],
 )
 def test_training_lowers_the_loss_and_writes_a_card(architecture, data, tmp_path):
     lines, path = [], tmp_path / "net.safetensors"

@@ -14,12 +14,13 @@ from ..workers import parallel_map
 from .tally import Tally
 
 Model = Callable[..., Any]
-# Calls a model, in whatever way it takes its clouds [B, N, C], for its logits [B, K].
+# Calls a model, in whatever way it takes its clouds [B, N, C], for its logits [B, K] or [B, N, K].
 Logits = Callable[[Model, Tensor], Tensor]
 
 # Shares of the logits' range and of the gradient's length. Rounding tips near-ties in pools, which
 # moves a gradient by a few percent; a wrong rewrite moves far more.
 _LOGIT_TOLERANCE, _GRADIENT_TOLERANCE = 0.002, 0.05
+_AGREEING_POINTS = 0.95
 # Products in 16 bits tip more near-ties, and need only leave a search its direction.
 _ALLOWANCE_FOR_ROUNDING = 10
 # Points on a grid have exact ties, which each search breaks in its own way. This share of a
@@ -35,11 +36,14 @@ class Pass(NamedTuple):
 
 def _errors(ours: Pass, theirs: Pass) -> Tensor:
     """Of the logits and of the gradient [2, B], as multiples of their tolerances."""
-    spread = theirs.logits.amax(dim=1) - theirs.logits.amin(dim=1)
-    of_logits = (ours.logits - theirs.logits).abs().amax(dim=1)
+    spread = theirs.logits.amax(dim=-1) - theirs.logits.amin(dim=-1)
+    of_logits = (ours.logits - theirs.logits).abs().amax(dim=-1)
+    of_logits = of_logits / (_LOGIT_TOLERANCE * spread).clamp(min=1e-30)
+    if of_logits.ndim > 1:  # A tipped near-tie changes a segmenter's logits at a few points.
+        of_logits = of_logits.quantile(_AGREEING_POINTS, dim=1)
     of_gradient = (ours.gradient - theirs.gradient).norm(dim=1)
-    allowed = [_LOGIT_TOLERANCE * spread, _GRADIENT_TOLERANCE * theirs.gradient.norm(dim=1)]
-    return torch.stack([of_logits, of_gradient]) / torch.stack(allowed).clamp(min=1e-30)
+    allowed = (_GRADIENT_TOLERANCE * theirs.gradient.norm(dim=1)).clamp(min=1e-30)
+    return torch.stack([of_logits, of_gradient / allowed])
 
 
 def _warm(job: Callable[[], object]) -> float:

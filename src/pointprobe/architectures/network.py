@@ -84,9 +84,14 @@ class Network(nn.Module):
         return geometry.map_sizes(self._forward_batch, points)
 
     def _forward_batch(self, points: Tensor) -> Tensor:
+        return self._run(self._checked(points))
+
+    def _checked(self, points: Tensor) -> Tensor:
         if points.ndim != 3 or points.shape[2] != self.channels or points.numel() == 0:
             raise InputError(f"expected [B, N, {self.channels}] points, got {list(points.shape)}")
-        points = self.standardised(points)
+        return self.standardised(points)
+
+    def _run(self, points: Tensor) -> Tensor:
         if not geometry.has_kernels(points):
             return self.compute(points)
         # The kernels' maxima skip NaN, which would pass for a prediction.

@@ -14,6 +14,7 @@ from .pointnet2 import PointNet2MSG, PointNet2SSG
 from .priors import LatentGAN, RawGAN
 from .punet import PUNet
 from .robust import Robust
+from .segmenter import PointNet2Segmenter
 
 # Each is built from the number of classes, and any keyword arguments of its own.
 CLASSIFIERS: dict[str, Callable[..., Network]] = {
@@ -25,8 +26,10 @@ CLASSIFIERS: dict[str, Callable[..., Network]] = {
     "pct": PCT,
     "robust": Robust,
 }
+SEGMENTERS: dict[str, Callable[..., Network]] = {"pointnet2-seg": PointNet2Segmenter}
 ARCHITECTURES: dict[str, Callable[..., Network]] = {
     **CLASSIFIERS,
+    **SEGMENTERS,
     "autoencoder": lambda _: AutoEncoder(),
     "autoencoder-defense": lambda _: BoxedAutoEncoder(),
     "pu-net": lambda _: PUNet(),

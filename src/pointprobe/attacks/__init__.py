@@ -4,6 +4,7 @@ from .core.attack import Attack
 from .core.budgets import L2, Budget, Linf, PointL2, Points
 from .core.criteria import Criterion, Targeted, Untargeted
 from .core.judge import Result
+from .core.point_criteria import Hide, LowerIoU
 from .core.task import Task
 from .engine.context import Context
 from .engine.gradient import GradientAttack
@@ -65,10 +66,12 @@ __all__ = [
     "GeoA3",
     "GradientAttack",
     "HiTADV",
+    "Hide",
     "IterativeAttack",
     "LGGANAttack",
     "LearnedAE",
     "Linf",
+    "LowerIoU",
     "Noise",
     "Occlusion",
     "PFAttack",

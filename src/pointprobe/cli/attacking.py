@@ -59,6 +59,13 @@ def evaluate(
             help="Aim at this class, or at 'random', 'stored' or all 'others'.", show_default=False
         ),
     ] = None,
+    hide: Annotated[
+        str | None,
+        options.text("For a segmenter: make this class vanish, or become the --target.", "CLASS"),
+    ] = None,
+    confine: Annotated[
+        bool, Option("--confine", help="Move only the points of the class to hide.")
+    ] = False,
     measure: Measures = None,
     limit: Annotated[
         int | None, Option(help="Attack a class-balanced sample of this size.", show_default=False)
@@ -76,6 +83,7 @@ def evaluate(
     up: options.Up = None,
     labels: options.Labels = None,
     classes: options.Classes = None,
+    ignore: options.Ignore = None,
     unit: options.Unit = "m",
     check: Annotated[bool, Option(help="Stop if the set-up looks wrong.")] = True,
     device: options.Device = "auto",
@@ -93,6 +101,7 @@ def evaluate(
         raise InputError("--fail-under counts attacks, not corruptions; add --attack standard")
     victim = model_options.source(model)
     reading = {"up": up, "labels": labels, "classes": classes or [], "unit": unit, "seed": seed}
+    reading["ignore"] = ignore or []
     clouds = options.unseen_clouds(victim.load(points, here), data, split, limit, points, **reading)
     with watching() as observer:
         report = api.evaluate(
@@ -105,6 +114,8 @@ def evaluate(
             defenses=defense or [],
             adaptive=adaptive,
             target=target,
+            hide=hide,
+            confine=confine,
             measures=measure or [],
             seed=seed,
             out=out,

@@ -35,6 +35,7 @@ def audit(
     up: options.Up = None,
     labels: options.Labels = None,
     classes: options.Classes = None,
+    ignore: options.Ignore = None,
     unit: options.Unit = "m",
     check: Annotated[bool, Option(help="Stop if the set-up looks wrong.")] = True,
     device: options.Device = "auto",
@@ -52,6 +53,7 @@ def audit(
         check_folder(out)
     victim = model_options.source(model)
     reading = {"up": up, "labels": labels, "classes": classes or [], "unit": unit, "seed": seed}
+    reading["ignore"] = ignore or []
     clouds = options.unseen_clouds(victim.load(points, here), data, split, limit, points, **reading)
     with watching() as observer:
         report = auditing.audit(

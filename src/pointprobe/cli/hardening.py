@@ -85,7 +85,7 @@ def conclude(
     with atomic(page) as scratch:
         scratch.write_text(comparison.html(), encoding="utf-8")
     print(f"\n{comparison}\n\nReport: {page}")
-    if len(worst := after.worst_case):
+    if len(worst := after.worst_case) and not after.manifest.segmentation:
         attacked = dict(zip(worst["budget"], worst["robust_accuracy"], strict=True))
         if text := advice(models["hardened"], data, worst["clean_accuracy"][0], attacked, command):
             print(f"\n{text}")

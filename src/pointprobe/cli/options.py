@@ -31,6 +31,7 @@ Points = Annotated[int | None, text("Resample each cloud to this many points.", 
 Up = Annotated[str | None, text("The data's up axis, if not its format's usual one.", "x|y|z")]
 Labels = Annotated[Path | None, text("A .npy file of labels, for clouds stored without.", "FILE")]
 Classes = Annotated[list[str] | None, text("Keep only this class; repeats.", "NAME", "--class")]
+Ignore = Annotated[list[str] | None, text("A class of points that is not scored; repeats.", "NAME")]
 Defenses = Annotated[
     list[str] | None, text("NAME or FILE.py:CLASS, then any ,SETTING=VALUE; repeats.", "TEXT")
 ]
@@ -111,6 +112,9 @@ Output = Annotated[
     str | None, text("What the model returns, if the probe is wrong.", "logits|probabilities")
 ]
 OutputKey = Annotated[str | None, text("Which item of a tuple or dict holds the scores.", "KEY")]
+Categories = Annotated[
+    int | None, text("The length of a segmenter's one-hot category, if the probe fails.", "N")
+]
 BatchSize = Annotated[int | None, text("The only batch size that the model accepts.", "N")]
 Accelerate = Annotated[
     bool, Option(help="Let attacks search on a faster equivalent of your own model.")
@@ -130,6 +134,7 @@ class ModelOptions:
     output: Output = None
     output_key: OutputKey = None
     batch_size: BatchSize = None
+    categories: Categories = None
     accelerate: Accelerate = True
 
     def load(self, source: str, points: int | None = None, device: str = "auto") -> "Classifier":
@@ -152,6 +157,7 @@ class ModelOptions:
             "output": self.output,
             "output_key": int(key) if key and key.isdigit() else key,
             "batch_size": self.batch_size,
+            "categories": self.categories,
             "accelerate": None if self.accelerate else False,
         }
         given: dict[str, Any] = {

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 BELOW_THRESHOLD = 3
 # The arguments of the command that is running.
 typed: ContextVar[Sequence[str]] = ContextVar("typed", default=())
-_DATA_OPTIONS = ("data", "split", "points", "up", "labels", "class", "unit")
+_DATA_OPTIONS = ("data", "split", "points", "up", "labels", "class", "ignore", "unit")
 
 
 def _set_up() -> list[tuple[str, ...]] | None:

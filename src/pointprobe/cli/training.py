@@ -69,12 +69,15 @@ def train(
     up: options.Up = None,
     labels: options.Labels = None,
     classes: options.Classes = None,
+    ignore: options.Ignore = None,
     device: options.Device = "auto",
     check: Annotated[
         bool, Option(help="Stop if your model seems to want another up axis, scale or class order.")
     ] = True,
 ) -> None:
     """Train or harden a network. The same command resumes an interrupted run."""
+    import numpy as np
+
     from .. import training
     from ..architectures.network import DESIGN_POINTS
     from ..data.features import NORMAL
@@ -108,6 +111,7 @@ def train(
         "up": up,
         "labels": labels,
         "classes": classes or [],
+        "ignore": ignore or [],
     }
     hold_out = not began_in_format_1(out.with_suffix(".checkpoint"))
     splits = load_splits(data, limit, hold_out=hold_out, **reading)
@@ -120,6 +124,7 @@ def train(
         ("points", None if points == 1024 else points),
     ]
     given += [("class", name) for name in classes or []]
+    given += [("ignore", name) for name in ignore or []]
     data_options = "".join(f" --{flag} {quote(str(value))}" for flag, value in given if value)
     with training_progress(architecture) as progress:
         network = training.train(
@@ -149,8 +154,8 @@ def train(
     held_out = splits.get("test") or splits.get("validation")
     is_trained = start is not None or not isinstance(model, str)
     if adversary and adversary.is_watched and is_trained and compare and held_out:
-        assert held_out.labels is not None
-        clouds = held_out.select(balanced_sample(held_out.labels.numpy(), compare, seed))
+        kinds = np.zeros(len(held_out), int) if held_out.labels is None else held_out.labels.numpy()
+        clouds = held_out.select(balanced_sample(kinds, compare, seed))
         models = {"original": model if start is None else load_model(start), "hardened": network}
         command = f"pointprobe train robust --data {quote(data)}{data_options}"
         if taken := [n for n in adapt(network).interface.features or () if n not in NORMAL]:

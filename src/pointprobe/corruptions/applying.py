@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import overload
 from zlib import crc32
 
-import numpy as np
 import torch
 
 from .. import geometry
@@ -27,7 +26,8 @@ def corrupt(
 
     Args:
         clouds: In the common frame: z up, within the unit sphere. The points of a ``Dataset``
-            keep their features, and a point that is added takes those of the nearest.
+            keep their features, and a point that is added takes those of the nearest. They keep
+            their labels too, and a point that is added is ignored.
         name: A corruption of ``pointprobe list``, such as "jitter", "drop-local" or "lidar".
         severity: From 1 to 5. Numbers of points are scaled by N / 1,024.
         seed: A cloud's draws depend on this and on its position, but not on the other clouds.
@@ -57,21 +57,27 @@ def corrupt(
 def corrupted_set(data: Dataset, name: str, severity: int, seed: int, first: int = 0) -> Dataset:
     """``first`` is the position of the first cloud in the whole set."""
     function, levels = CORRUPTIONS[name]
-    points, rows = [], []
+    points, rows, labels = [], [], []
     for position, clean in enumerate(data.points, first):
-        cloud = Cloud(clean.detach().cpu().double().numpy(), np.arange(len(clean)))
+        cloud = Cloud.of(clean.detach().cpu().double().numpy())
         random = cloud_random(seed, position, crc32(name.encode()), severity)
         cloud = function(cloud, levels[severity - 1], random)
         points.append(torch.tensor(cloud.points).to(clean))
         rows.append(torch.from_numpy(cloud.rows))
+        if data.point_labels is not None:
+            labels.append(
+                torch.from_numpy(cloud.labels(data.point_labels[position - first].numpy()))
+            )
     features = None
     if data.features is not None:
         features = geometry.stacked([own[at] for own, at in zip(data.features, rows, strict=True)])
-    return derived(data, geometry.stacked(points), features)
+    return derived(data, geometry.stacked(points), features, labels or None)
 
 
-def derived(data: Dataset, points: Clouds, features: Clouds | None) -> Dataset:
+def derived(
+    data: Dataset, points: Clouds, features: Clouds | None, point_labels: Clouds | None = None
+) -> Dataset:
     """``data`` with other points. Its own become the clean ones, by which models place them."""
     if data.clean is None:
         data = replace(data, clean=data.points, clean_features=data.features)
-    return replace(data, points=points, features=features)
+    return replace(data, points=points, features=features, point_labels=point_labels)

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial import KDTree
 
+from ..data.point_labels import IGNORED
+
 # The benchmarks state their counts for clouds of this size.
 BENCHMARK_POINTS = 1024
 # A point that fills a gap lies towards one of this many neighbours.
@@ -14,10 +16,26 @@ _FILLING_NEIGHBOURS = 4
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """``points`` [M, 3] in float64, and the clean ``rows`` [M] whose features they have."""
+    """``points`` [M, 3] in float64, and the clean ``rows`` [M] whose features they have.
+
+    ``is_own`` [M] marks those that are the clean point itself, moved or not, and no added one.
+    """
 
     points: np.ndarray
     rows: np.ndarray
+    is_own: np.ndarray
+
+    @classmethod
+    def of(cls, points: np.ndarray) -> "Cloud":
+        return cls(points, np.arange(len(points)), np.ones(len(points), bool))
+
+    def labels(self, clean: np.ndarray) -> np.ndarray:
+        """From the ``clean`` points' labels. Added points are ignored, and so are repeats."""
+        own = np.flatnonzero(self.is_own)
+        own = own[np.unique(self.rows[own], return_index=True)[1]]
+        labels = np.full(len(self), IGNORED)
+        labels[own] = clean[self.rows[own]]
+        return labels
 
     def __len__(self) -> int:
         return len(self.points)
@@ -27,26 +45,32 @@ class Cloud:
         return max(round(count * len(self) / BENCHMARK_POINTS), 1)
 
     def moved_to(self, points: np.ndarray) -> "Cloud":
-        return Cloud(points, self.rows)
+        return Cloud(points, self.rows, self.is_own)
 
     def moved_by(self, offsets: np.ndarray) -> "Cloud":
         return self.moved_to(self.points + offsets)
 
     def kept(self, index: np.ndarray) -> "Cloud":
-        return Cloud(self.points[index], self.rows[index])
+        return Cloud(self.points[index], self.rows[index], self.is_own[index])
 
     def without(self, index: np.ndarray) -> "Cloud":
         """The last point is never dropped."""
         return self.kept(np.delete(np.arange(len(self)), index[: len(self) - 1]))
 
     def joined(self, other: "Cloud") -> "Cloud":
-        return Cloud(np.vstack([self.points, other.points]), np.hstack([self.rows, other.rows]))
+        return Cloud(
+            np.vstack([self.points, other.points]),
+            np.hstack([self.rows, other.rows]),
+            np.hstack([self.is_own, other.is_own]),
+        )
 
     def with_added(self, points: np.ndarray) -> "Cloud":
         """Each new point takes the features of the nearest old one."""
         # Tight cells make the search from points far off the surface several times slower.
         tree = KDTree(self.points, compact_nodes=False, balanced_tree=False)
-        return self.joined(Cloud(points, self.rows[tree.query(points)[1]]))
+        return self.joined(
+            Cloud(points, self.rows[tree.query(points)[1]], np.zeros(len(points), bool))
+        )
 
     def patch(self, size: int, random: Generator) -> np.ndarray:
         """The positions of the ``size`` nearest points of a random point."""

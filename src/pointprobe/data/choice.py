@@ -20,13 +20,18 @@ class Choice:
     exclude: Collection[str]
     seed: int
     holds_out: bool = True
+    ignore: Sequence[str | int] = ()
 
     def __post_init__(self) -> None:
         check_whole("seed", self.seed, 0)
         if self.limit is not None:
             check_whole("limit", self.limit, 1, MAX_POINTS)
-        for name, value in (("classes", self.classes), ("exclude", self.exclude)):
-            if isinstance(value, str):
+        for name, value in (
+            ("classes", self.classes),
+            ("exclude", self.exclude),
+            ("ignore", self.ignore),
+        ):
+            if isinstance(value, str | int):
                 raise InputError(f"{name} must be a list, such as [{value!r}]")
         self.exclude = frozenset(self.exclude)
 

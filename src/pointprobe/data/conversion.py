@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from ..errors import InputError, check_whole
-from ..geometry import Clouds
-from .dataset import Dataset, take
+from ..geometry import Clouds, stacked
+from .dataset import MAX_CLASSES, Dataset, take
 from .features import unnamed, with_normals_turned
 from .frames import Arrays, Frame, as_clouds, is_normalised, rotation_to_z
 from .layouts import Listing
+from .point_labels import IGNORED
 from .sampling import resample
 from .stored import MAX_POINTS, Stored
 
@@ -36,7 +38,7 @@ class Conversion:
         return self.points or (self.default_points if self.normalise else None)
 
     def apply(self, stored: Stored, positions: np.ndarray, listing: Listing) -> Dataset:
-        """The file's clouds at ``positions``, which are sorted, without their labels."""
+        """The file's clouds at ``positions``, which are sorted, with only their points' labels."""
         if stored.provenance:
             self._check_saved_set(stored)
         stored = _with_named_features(stored, listing.feature_names)
@@ -66,6 +68,12 @@ class Conversion:
                 return as_clouds(with_normals_turned(arrays, names, rotation))
             return as_clouds([with_normals_turned(rows, names, rotation) for rows in arrays])
 
+        point_labels = None
+        if stored.point_labels is not None:
+            own = sized(stored.point_labels)
+            point_labels = stacked(
+                [torch.tensor(rows).clamp(IGNORED, MAX_CLASSES - 1) for rows in own]
+            )
         return Dataset(
             enter(sized(stored.points)),
             ids=tuple(stored.ids[at] for at in positions),
@@ -77,6 +85,7 @@ class Conversion:
             feature_names=names,
             clean_features=features(stored.clean_features),
             fingerprints=() if listing.is_split else tuple(map(stored.fingerprint, positions)),
+            point_labels=point_labels,
         )
 
     def _size_of(self, stored: Stored, ordered: bool) -> int | None:

@@ -1,6 +1,7 @@
 """A set of clouds, and the checks that any clouds and labels must pass."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,13 +11,15 @@ from torch import Tensor
 
 from ..errors import InputError, look_up
 from ..geometry import Clouds
+from .classes import positions_of
 from .features import unnamed
 from .frames import METRES, Frame
+from .point_labels import IGNORED, PointGoal, categories_of, parts_by_category
 from .stored import MAX_POINTS
 
 MAX_CLASSES = 100_000
 # The fields that have one row a point.
-CLOUD_FIELDS = ("points", "features", "clean", "clean_features")
+CLOUD_FIELDS = ("points", "features", "clean", "clean_features", "point_labels")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +32,10 @@ class Dataset:
         ids: One a cloud; by default, its position.
         features: Float32 [n, N, F] or a list of [N, F], row for row with ``points``.
         feature_names: One for each of the F columns, such as "intensity", "red" or "nx".
+        point_labels: For a segmenter: [n, N] or a list of [N], with -1 for a point that is not
+            scored. ``labels`` are then the objects' categories.
+        point_class_names: What ``point_labels`` index. Names such as "chair/leg" make each class
+            a part of one category.
 
     Example:
         >>> import pointprobe as pp, torch
@@ -58,6 +65,9 @@ class Dataset:
     excluded: int = 0
     # Of the files' own coordinates. Only a budget with a unit depends on it.
     unit: str = "m"
+    point_labels: Clouds | None = None
+    point_class_names: tuple[str, ...] = ()
+    goal: PointGoal | None = None
 
     def __post_init__(self) -> None:
         check_clouds(self.points)
@@ -68,6 +78,7 @@ class Dataset:
             "class_names": tuple(map(str, self.class_names)),
             "fingerprints": tuple(self.fingerprints),
             "feature_names": tuple(self.feature_names),
+            "point_class_names": tuple(map(str, self.point_class_names)),
         }
         if len(checked["ids"]) != count:
             raise InputError(f"there are {count} clouds but {len(self.ids)} ids")
@@ -82,6 +93,9 @@ class Dataset:
         for kind, values in (("label", self.labels), ("target", self.targets)):
             if values is not None:
                 checked[f"{kind}s"] = checked_labels(values, count, classes, kind)
+        if self.point_labels is not None:
+            classes = len(self.point_class_names) or MAX_CLASSES
+            checked["point_labels"] = checked_point_labels(self.point_labels, self.points, classes)
         vars(self).update(checked)
 
     def __len__(self) -> int:
@@ -105,6 +119,36 @@ class Dataset:
             fields.append("fingerprints")
         return replace(self, **{field: take(getattr(self, field), index) for field in fields})
 
+    def without_point_labels(self) -> "Dataset":
+        """As a classifier takes it."""
+        if self.point_labels is None and not self.point_class_names:
+            return self
+        return replace(self, point_labels=None, point_class_names=(), goal=None)
+
+    def categories(self, known: Sequence[str]) -> Tensor:
+        """Each cloud's label as a place among the ``known`` categories [n]."""
+        if self.labels is None:
+            raise InputError(
+                f"the parts of an object depend on its category, which {self.name} does not give; "
+                "give --labels"
+            )
+        if not known:
+            return self.labels
+        labels = self.labels.tolist()
+        names = [self.class_names[label] if self.class_names else str(label) for label in labels]
+        places = positions_of(names, known)
+        if -1 in places and self.class_names:
+            raise InputError(f"no part belongs to the category {names[places.index(-1)]!r}")
+        if -1 in places:
+            return checked_labels(self.labels, len(self), len(known))
+        return torch.tensor(places)
+
+    def parts(self, classes: Sequence[str]) -> Tensor | None:
+        """[n, K]: which ``classes`` are the parts of each cloud's category, if any are parts."""
+        if not (known := categories_of(classes)):
+            return None
+        return torch.from_numpy(parts_by_category(classes))[self.categories(known)]
+
     def digest(self) -> str:
         """SHA-256 of the points, the labels and any features."""
         digest = hashlib.sha256()
@@ -114,6 +158,8 @@ class Dataset:
             digest.update(repr(self.feature_names).encode())
             for tensor in self.features:
                 digest.update(tensor.numpy(force=True).tobytes())
+        for tensor in () if self.point_labels is None else self.point_labels:
+            digest.update(tensor.numpy(force=True).tobytes())
         return digest.hexdigest()
 
 
@@ -171,3 +217,26 @@ def checked_labels(labels: Any, count: int, classes: int, kind: str = "label") -
             f"expected a whole number from 0 to {classes - 1}"
         )
     return torch.from_numpy(values.astype(np.int64))
+
+
+def checked_point_labels(labels: Any, clouds: Clouds, classes: int) -> Clouds:
+    """``labels`` as int64 on the CPU: one a point, each -1 or a whole number below ``classes``."""
+
+    def checked(values: Any) -> Tensor:
+        values = torch.as_tensor(values).cpu()
+        if values.is_floating_point() and (values != values.round()).any():
+            raise InputError("point labels must be whole numbers")
+        values = values.long()
+        if values.numel() and (values.min() < IGNORED or values.max() >= classes):
+            wrong = values.min() if values.min() < IGNORED else values.max()
+            raise InputError(
+                f"point label {wrong} is out of range: expected a number from 0 to {classes - 1}, "
+                "or -1; --ignore leaves a label out"
+            )
+        return values
+
+    is_batch = isinstance(labels, Tensor | np.ndarray)
+    found: Any = checked(labels) if is_batch else [checked(own) for own in labels]
+    if [tuple(own.shape) for own in found] != [(len(cloud),) for cloud in clouds]:
+        raise InputError("point labels must be [n, N], or a list of [N], with one for each point")
+    return torch.stack(found) if isinstance(clouds, Tensor) and not is_batch else found

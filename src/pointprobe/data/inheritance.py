@@ -22,6 +22,10 @@ def inherited(points: Tensor, clean: Tensor, features: Tensor, keeps_order: bool
 
 def with_points(data: Dataset, points: Clouds, *, keeps_order: bool = True) -> Dataset:
     """``data``, with another version of each cloud and the features that it inherits."""
+    if data.point_labels is not None and not (
+        keeps_order and list(map(len, points)) == list(map(len, data.points))
+    ):
+        data = replace(data, point_labels=None)  # Nothing says which point is which.
     if data.features is None or points is data.points:
         return replace(data, points=points)
     if points is data.clean and data.clean_features is not None:

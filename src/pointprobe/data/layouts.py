@@ -4,12 +4,14 @@ import json
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from ..errors import InputError
 from .features import NORMAL
 from .formats import HDF5_SUFFIXES, SUFFIXES
 from .formats.arrays import holds_both_splits
+from .label_sets import KITTI_SPLITS
 from .parsing import parsing
 
 # In a folder of exported PLY files: the class that each subfolder stands for.
@@ -45,6 +47,14 @@ class Listing:
     feature_names: tuple[str, ...] = ()
     # Which of the folder's several sets this is.
     variant: str | None = None
+    point_class_names: tuple[str, ...] = ()
+    is_shapenet_part: bool = False
+    # Whether each file is one scene, which has no class.
+    are_scenes: bool = False
+
+    @cached_property
+    def label_of(self) -> dict[Path, int]:
+        return dict(zip(self.files, self.labels or (), strict=True))
 
 
 def list_files(path: Path, split: str) -> Listing:
@@ -61,6 +71,8 @@ def list_files(path: Path, split: str) -> Listing:
         return _shapenet_part(path, split)
     if (path / "modelnet40_shape_names.txt").exists():
         return _resampled_modelnet(path, split)
+    if scans := _semantic_kitti(path, split):
+        return scans
     folders, files = _entries(path)
     archives = [file for file in files if file.suffix.lower() in (*HDF5_SUFFIXES, ".npz")]
     if archives and (not folders or any(map(_names_a_split, archives))):
@@ -129,7 +141,26 @@ def _array_files(files: list[Path], is_split: bool) -> Listing:
     elif "objectdataset" in stem:
         names = _SCANOBJECTNN
     is_split = is_split or all(map(holds_both_splits, files))
-    return Listing(files, names, is_split=is_split, ordered=stem.startswith("ply_data_"))
+    parts = folder / "part_names.txt"
+    return Listing(
+        files,
+        names,
+        is_split=is_split,
+        ordered=stem.startswith("ply_data_"),
+        point_class_names=tuple(read_lines(parts)) if parts.exists() else (),
+    )
+
+
+def _semantic_kitti(path: Path, split: str) -> Listing | None:
+    """The whole data set, or one of its sequences."""
+    root = next((own for own in (path / "dataset", path) if (own / "sequences").is_dir()), None)
+    if root is None and not ((path / "velodyne").is_dir() and (path / "labels").is_dir()):
+        return None
+    sequences = [root / "sequences" / name for name in KITTI_SPLITS[split]] if root else [path]
+    files = [file for own in sequences for file in sorted(own.glob("velodyne/*.bin"))]
+    if not files:
+        raise EmptySplit(f"{path} has no {split} scans; name the folder of one sequence")
+    return Listing(files, labels=[0] * len(files), is_split=bool(root), are_scenes=True)
 
 
 def _labelled(classes: dict[str, list[Path]], **details: object) -> Listing:
@@ -164,7 +195,7 @@ def _shapenet_part(folder: Path, split: str) -> Listing:
             classes[names[synset]].append(
                 bare if bare.exists() else folder / synset / f"{shape}.txt"
             )
-    return _labelled(classes, up="y", feature_names=NORMAL)
+    return _labelled(classes, up="y", feature_names=NORMAL, is_shapenet_part=True)
 
 
 def _exported_folders(root: Path) -> Listing:

@@ -23,6 +23,7 @@ from .frames import as_clouds
 from .joining import joined
 from .labels import Labelling, joined_labels, with_common_classes
 from .layouts import EmptySplit, Listing, list_files
+from .segments import labelled_by_file, with_point_classes, with_shapenet_parts
 from .stored import MAX_POINTS, Stored
 
 Source = str | PathLike[str]
@@ -78,6 +79,7 @@ def load_data(
     up: str | None = None,
     labels: Source | None = None,
     classes: Sequence[str] = (),
+    ignore: Sequence[str | int] = (),
     exclude: Collection[str] = (),
     normalise: bool = True,
     unit: str = "m",
@@ -96,8 +98,10 @@ def load_data(
         default_points: The same, where ``points`` is None, ``normalise`` is true and the source
             is no saved adversarial set.
         up: Overrule the format's up axis: "x", "y" or "z".
-        labels: A .npy file of one label a cloud, which overrules the data's own.
+        labels: A .npy file of one label a cloud, or one a point, which overrules the data's own.
         classes: Keep only the classes with these names.
+        ignore: The names or numbers of the point labels that are not to be scored. Negative ones
+            never are, nor is 255 unless the data names it.
         exclude: Leave out the clouds with these `Dataset.fingerprints`, before ``limit``.
         normalise: Centre and scale clouds that do not already fill the unit sphere.
         unit: Of the files' coordinates, for budgets that are lengths: "m", "cm" or "mm".
@@ -113,7 +117,9 @@ def load_data(
     """
     look_up("split", split, _SPLITS)
     conversion = Conversion(points, default_points, up, normalise)
-    data = _load(source, Choice(split, limit, classes, exclude, seed), conversion, labels)
+    data = _load(
+        source, Choice(split, limit, classes, exclude, seed, ignore=ignore), conversion, labels
+    )
     return replace(data, unit=unit)
 
 
@@ -123,6 +129,7 @@ def load_splits(
     *,
     labels: Source | None = None,
     classes: Sequence[str] = (),
+    ignore: Sequence[str | int] = (),
     exclude: Collection[str] = (),
     seed: int = 0,
     hold_out: bool = True,
@@ -135,7 +142,7 @@ def load_splits(
     """
 
     def load(split: str) -> Dataset:
-        choice = Choice(split, limit, classes, exclude, seed, hold_out)
+        choice = Choice(split, limit, classes, exclude, seed, hold_out, ignore)
         return _load(source, choice, Conversion(**conversion), labels)
 
     splits = {"train": load("train")}
@@ -152,9 +159,14 @@ def _load(source: Source, choice: Choice, conversion: Conversion, labels: Source
     path = _located(source)
     files_split = "test" if choice.split == "test" else "train"
     listing = list_files(path, files_split)
+    names = [listing.point_class_names]
 
     def read(file: Path) -> Stored:
-        return read_file(file, conversion.size or USUAL_POINTS, files_split)
+        stored = read_file(file, conversion.size or USUAL_POINTS, files_split)
+        if listing.is_shapenet_part:
+            stored = with_shapenet_parts(stored, file, listing)
+        names.append(stored.point_class_names)
+        return stored
 
     def other_split() -> Iterator[Stored]:
         other = "train" if files_split == "test" else "test"
@@ -166,8 +178,13 @@ def _load(source: Source, choice: Choice, conversion: Conversion, labels: Source
         data = _from_labelled_files(listing, read, choice, conversion)
     else:
         parts = [read(file) for file in listing.files]
+        if labels is not None and (labelled := labelled_by_file(parts, Path(labels))):
+            parts, labels = labelled, None
         labelling = joined_labels(parts, listing, labels, other_split())
         data = _from_labelled_clouds(listing, parts, labelling, choice, conversion)
+    if listing.are_scenes:
+        data = replace(data, labels=None)
+    data = with_point_classes(data, names, choice.ignore)
     return replace(data, name=listing.variant or path.resolve().name)
 
 
@@ -236,6 +253,8 @@ def _located(source: Source) -> Path:
 def _built_in(choice: Choice, conversion: Conversion, labels: Source | None) -> Dataset:
     if labels is not None:
         raise InputError("the built-in shapes have their own labels; give none")
+    if choice.ignore:
+        raise InputError("the built-in shapes have no point labels to ignore")
     if conversion.up not in (None, "z"):
         raise InputError("the built-in shapes are z up; give no up axis")
     count = choice.limit or shapes.SPLIT_SIZES[choice.split]

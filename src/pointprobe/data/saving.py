@@ -15,12 +15,12 @@ from ..geometry import Clouds
 from .dataset import Dataset
 from .features import COLOUR, with_normals_turned
 from .formats import HDF5_SUFFIXES
-from .formats.arrays import SET_FORMAT_VERSION
+from .formats.arrays import POINT_SET_FORMAT_VERSION, SET_FORMAT_VERSION
 from .formats.meshes import PLY_RECORD
 from .frames import Frame, rotation_to_z
 from .layouts import CLASS_INDEX
 
-_PLY_TYPES = {"double": "<f8", "float": "<f4", "uchar": "u1"}
+_PLY_TYPES = {"double": "<f8", "float": "<f4", "uchar": "u1", "int": "<i4"}
 
 
 def save_set(data: Dataset, path: Path | str, *, original: bool = True) -> None:
@@ -62,8 +62,11 @@ def file_name(text: str) -> str:
 
 
 def _frame_and_provenance(data: Dataset) -> tuple[Frame, dict[str, Any]]:
-    provenance = {"format_version": SET_FORMAT_VERSION, "synthetic": data.synthetic}
-    return data.frame or Frame.identity(len(data)), provenance | (data.provenance or {})
+    provenance: dict[str, Any] = {"format_version": SET_FORMAT_VERSION, "synthetic": data.synthetic}
+    provenance |= data.provenance or {}
+    if data.point_labels is not None:
+        provenance |= {"format_version": POINT_SET_FORMAT_VERSION, "goal": data.goal}
+    return data.frame or Frame.identity(len(data)), provenance
 
 
 def _arrays(data: Dataset, original: bool) -> dict[str, Any]:
@@ -87,6 +90,8 @@ def _arrays(data: Dataset, original: bool) -> dict[str, Any]:
         "feature_names": data.feature_names or None,
         "labels": data.labels,
         "targets": data.targets,
+        "point_labels": _packed(_point_labels(data))[0],
+        "point_class_names": data.point_class_names or None,
         "ids": data.ids,
         "class_names": data.class_names or None,
         "coordinates": "original" if original else "common",
@@ -96,6 +101,11 @@ def _arrays(data: Dataset, original: bool) -> dict[str, Any]:
         "provenance": json.dumps(provenance),
     }
     return {name: np.asarray(value) for name, value in arrays.items() if value is not None}
+
+
+def _point_labels(data: Dataset) -> list[np.ndarray] | None:
+    labels = data.point_labels
+    return None if labels is None else [own.numpy().astype(np.int32) for own in labels]
 
 
 def _packed(arrays: list[np.ndarray] | None) -> tuple[np.ndarray | None, list[int] | None]:
@@ -129,7 +139,7 @@ def _class_folders(data: Dataset) -> dict[int, str]:
 def _write_ply_folder(data: Dataset, folder: Path) -> None:
     frame, provenance = _frame_and_provenance(data)
     features = _turned_back(data.features, data.feature_names, frame.up)
-    subfolders = _class_folders(data)
+    subfolders, labels = _class_folders(data), _point_labels(data)
     for index, cloud in enumerate(frame.leave(data.points)):
         record = {
             "id": data.ids[index],
@@ -138,6 +148,8 @@ def _write_ply_folder(data: Dataset, folder: Path) -> None:
             "scale": frame.scales[index].item(),
             "provenance": provenance,
         }
+        if labels:
+            record["point_class_names"] = data.point_class_names
         columns = (
             {}
             if features is None
@@ -145,14 +157,21 @@ def _write_ply_folder(data: Dataset, folder: Path) -> None:
         )
         subfolder = folder if data.labels is None else folder / subfolders[int(data.labels[index])]
         with atomic(subfolder / f"{index:05}_{file_name(data.ids[index])}.ply") as scratch:
-            scratch.write_bytes(_ply_bytes(cloud, columns, record))
+            scratch.write_bytes(
+                _ply_bytes(cloud, columns, labels[index] if labels else None, record)
+            )
     if subfolders:
         numbers = {name: label for label, name in subfolders.items()}
         with atomic(folder / CLASS_INDEX) as scratch:
             scratch.write_text(json.dumps({"class_names": data.class_names, "folders": numbers}))
 
 
-def _ply_bytes(cloud: np.ndarray, features: dict[str, np.ndarray], record: dict[str, Any]) -> bytes:
+def _ply_bytes(
+    cloud: np.ndarray,
+    features: dict[str, np.ndarray],
+    labels: np.ndarray | None,
+    record: dict[str, Any],
+) -> bytes:
     properties = [("double", axis) for axis in "xyz"]
     for name, column in features.items():
         # Viewers show colours only if they are bytes.
@@ -163,6 +182,10 @@ def _ply_bytes(cloud: np.ndarray, features: dict[str, np.ndarray], record: dict[
         properties.append(("uchar" if is_byte else "float", word))
     if features:
         record = record | {"feature_names": list(features)}
+    columns = [*cloud.T, *features.values()]
+    if labels is not None:
+        properties.append(("int", "label"))
+        columns.append(labels)
     header = [
         "ply",
         "format binary_little_endian 1.0",
@@ -172,5 +195,5 @@ def _ply_bytes(cloud: np.ndarray, features: dict[str, np.ndarray], record: dict[
         "end_header\n",
     ]
     layout = np.dtype([(name, _PLY_TYPES[kind]) for kind, name in properties])
-    rows = np.rec.fromarrays([*cloud.T, *features.values()], dtype=layout)
+    rows = np.rec.fromarrays(columns, dtype=layout)
     return "\n".join(header).encode() + rows.tobytes()

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import InputError
 from .features import feature_fields, stacked
 from .frames import Arrays, Frame
+from .point_labels import labels_among
 
 MAX_POINTS = 20_000_000
 MAX_BYTES = 8 * 2**30
@@ -36,6 +37,8 @@ class Stored:
     clean_features: Arrays | None = None
     # Of a mesh's file, since its points depend on how many were drawn.
     mesh_digest: str | None = None
+    point_labels: Arrays | None = None
+    point_class_names: tuple[str, ...] = ()
 
     def fingerprint(self, index: int) -> str:
         """The same for a cloud wherever it is stored, and however it is then converted."""
@@ -62,11 +65,14 @@ def one_cloud(name: str, points: np.ndarray, features: Mapping[str, np.ndarray])
 def from_fields(name: str, fields: Mapping[str, np.ndarray], points_only: bool = False) -> Stored:
     """A cloud from columns [N] under a file's own names, without the holes that NaN marks."""
     points, features = coordinates_of(fields), {} if points_only else features_of(fields)
+    labels = None if points_only else labels_among(fields)
     if not is_finite(points):
         has_return = ~np.isnan(points).any(axis=1)
         points = points[has_return]
         features = {key: column[has_return] for key, column in features.items()}
-    return one_cloud(name, points, features)
+        labels = None if labels is None else labels[has_return]
+    cloud = one_cloud(name, points, features)
+    return cloud if labels is None else replace(cloud, point_labels=labels[None])
 
 
 def coordinates_of(fields: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -33,6 +33,9 @@ class Defense(nn.Module):
     as if the choice of what to keep were fixed. "averaged": as "kept", over several draws.
     "nearest": each output point passes its gradient to the nearest input point.
 
+    Before a segmenter, each point gets the prediction of the nearest point that is returned, or
+    with ``keeps_order`` that of the point in its own row.
+
     Shapes:
         A batch [B, N, 3], or a list of clouds, gives a batch or, if sizes differ, a list.
 
@@ -49,6 +52,7 @@ class Defense(nn.Module):
     Options: ClassVar[type[Any]] = Settings
     gradient: Literal["exact", "kept", "averaged", "nearest"] = "exact"
     capabilities = Capabilities()
+    keeps_order = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -104,6 +108,7 @@ class OwnDefense(Defense):
         self.function = function
         declared: Any = getattr(function, "gradient", None)
         self.gradient = declared if declared in ("kept", "averaged", "nearest") else "exact"
+        self.keeps_order = getattr(function, "keeps_order", False) is True
 
     def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
         with frozen(self.function), seeded(int(random.integers(2**32))):
@@ -120,6 +125,7 @@ class Chain(Defense):
         self.stages: Any = nn.ModuleList(stages)
         is_batched = all(capabilities_of(stage).batch_invariant for stage in stages)
         self.capabilities = BATCHED if is_batched else Capabilities()
+        self.keeps_order = all(stage.keeps_order for stage in stages)
         is_averaged = any(stage.gradient == "averaged" for stage in stages)
         self.gradient = "averaged" if is_averaged else "kept"
 

@@ -24,6 +24,7 @@ class LowPass(Defense):
 
     gradient = "kept"
     capabilities = BATCHED
+    keeps_order = True
 
     def defend(self, cloud: Tensor, random: np.random.Generator) -> Tensor:
         basis = geometry.low_frequencies(cloud, self.options.frequencies, self.options.k)

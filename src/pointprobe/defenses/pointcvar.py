@@ -82,13 +82,13 @@ class PointCVaR(Defense):
 
     def _risk(self, logits: Logits, points: Tensor, draws: Draws) -> Tensor:
         with torch.no_grad():
-            predicted = logits(points).argmax(dim=1)
+            predicted = logits(points).argmax(dim=-1).flatten()
         risk = geometry.widened(torch.zeros_like(points[..., 0]))
         for copy in range(self.options.copies):
             jitter = draws.branch(copy).uniform(-_JITTER, _JITTER, *points.shape[1:])
             jittered = (points + jitter).requires_grad_()
             with torch.enable_grad():
-                loss = F.cross_entropy(logits(jittered), predicted, reduction="sum")
+                loss = F.cross_entropy(logits(jittered).flatten(0, -2), predicted, reduction="sum")
                 if not loss.requires_grad:
                     raise InputError("pointcvar needs a model with gradients")
                 risk = risk + geometry.lengths(torch.autograd.grad(loss, jittered)[0], 2)[..., 0]

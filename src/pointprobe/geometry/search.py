@@ -16,6 +16,8 @@ from .kernels.simd import LANES
 # Entries of a distance matrix held at once: by the plain definitions, and in cache by the kernels.
 _PLAIN_ENTRIES = 2**24
 _CACHED_ENTRIES = 96 * 1024
+# Beyond this many pairs of points, a tree is far faster than comparing them all.
+_MOST_PAIRS = 2**28
 
 
 def gather(x: Tensor, index: Tensor) -> Tensor:
@@ -39,6 +41,8 @@ def knn(x: Tensor, k: int, queries: Tensor | None = None) -> Tensor:
         halves = x.square().sum(dim=2)[:, None] / 2
         return _by_blocks(queries, size, lambda block: (block @ x.mT - halves).topk(k).indices)
 
+    if x.shape[2] == 3 and size * queries.shape[1] > _MOST_PAIRS:
+        return _by_tree(x, queries, k)
     clouds, result = as_array(x), empty(count, queries.shape[1], k, dtype=torch.int64)
     padded, others = -(-size // LANES) * LANES, as_array(queries)
 
@@ -75,6 +79,8 @@ def nearest_point(queries: Tensor, points: Tensor) -> Tensor:
     _check_coordinates(queries, points)
     if not (has_kernels(queries) and has_kernels(points)):
         return _by_blocks(queries, points.shape[1], lambda block: _squared(block, points).argmin(2))
+    if points.shape[1] * queries.shape[1] > _MOST_PAIRS:
+        return _by_tree(points, queries, 1)[..., 0]
     axes, clouds = as_array(queries.mT), as_array(points)
     result = empty(len(axes), 1, queries.shape[1], dtype=torch.int32)
     parallel_map(lambda i: kernels.nearest(axes[i], clouds[i], result[i]), range(len(axes)))
@@ -128,6 +134,16 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor
         lambda i: kernels.ball(axes[i], middles[i], float(radius**2), result[i]), range(len(axes))
     )
     return torch.from_numpy(result)
+
+
+def _by_tree(points: Tensor, queries: Tensor, k: int) -> Tensor:
+    from scipy.spatial import KDTree  # SciPy is slow to import.
+
+    def search(cloud: int) -> np.ndarray:
+        tree = KDTree(as_array(points[cloud]), balanced_tree=False)
+        return tree.query(as_array(queries[cloud]), range(1, k + 1))[1]
+
+    return torch.from_numpy(np.stack(parallel_map(search, range(len(points))))).long()
 
 
 def _check_coordinates(a: Tensor, b: Tensor) -> None:

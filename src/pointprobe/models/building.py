@@ -19,7 +19,7 @@ from ..user_code.support import Support
 from .checkpoints import load_checkpoint
 from .classifier import Classifier
 from .devices import best_device, move
-from .interface import Model
+from .interface import Model, logits_of
 from .modes import frozen, switch_mode
 from .probing import adapt, with_stand_in_features
 from .weights import read_trained_on
@@ -66,7 +66,11 @@ def classifier_from_code(
 def _sample_logits(classifier: Classifier, points: int) -> Tensor:
     with frozen(classifier.model), seeded(0):
         clouds = probe_clouds(1, points).to(classifier.device)
-        return classifier(with_stand_in_features(clouds, classifier.interface))
+        return logits_of(
+            classifier.model,
+            classifier.interface,
+            with_stand_in_features(clouds, classifier.interface),
+        )
 
 
 def _built(

@@ -193,6 +193,11 @@ def load_known_layout(path: Path, expected: str | None, **arguments: Any) -> Net
     state = _unwrapped(read_state(path))
     for pattern, replacement in _RENAMES:
         state = {re.sub(pattern, replacement, key): tensor for key, tensor in state.items()}
+    if _is_part_segmenter(state) and expected in (None, "pointnet2-seg"):
+        channels = state["sa1.mlp_convs.0.weight"].shape[1] - 3
+        arguments.setdefault("normals", channels == 6)
+        arguments["categories"] = state["fp1.mlp_convs.0.weight"].shape[1] - 131 - channels
+        return _filled(build("pointnet2-seg", len(state["conv2.weight"]), **arguments), state, path)
     found = next((name for name, key in _SIGNATURES.items() if key in state), None)
     output = state.get("linear3.weight" if found == "dgcnn" else "fc3.weight")
     if found is None or output is None:
@@ -206,6 +211,14 @@ def load_known_layout(path: Path, expected: str | None, **arguments: Any) -> Net
         arguments.setdefault("normals", state[_SIGNATURES[found]].shape[1] == 6)
     if found == "pointnet":
         arguments.setdefault("feature_transform", "feat.fstn.conv1.weight" in state)
-    network = build(found, len(output), **arguments)
+    return _filled(build(found, len(output), **arguments), state, path)
+
+
+def _is_part_segmenter(state: dict[str, Tensor]) -> bool:
+    keys = {"sa1.mlp_convs.0.weight", "fp1.mlp_convs.0.weight", "conv2.weight"}
+    return keys <= state.keys() and "fp4.mlp_convs.0.weight" not in state
+
+
+def _filled(network: Network, state: dict[str, Tensor], path: Path) -> Network:
     load_state(network, state, path)
     return network.eval().requires_grad_(False)

@@ -15,6 +15,7 @@ from ..data import Dataset
 from ..data.features import with_normals_turned
 from ..data.frames import rotation_to_z
 from ..data.inheritance import inherited, with_points
+from ..data.point_labels import categories_of
 from ..errors import InputError, describe
 from ..geometry import Clouds
 from ..randomness import Draws, reseed, seeded
@@ -30,6 +31,8 @@ _CLOSE_CALL = 0.02
 _DEFENSE_DRAWS = 2
 # Keeps a verdict's draws apart from any that an attack sees.
 _FOR_VERDICT, _FOR_MODEL = 0, -1
+# Added to the logits of the parts of other categories. It is finite, so that no loss is NaN.
+_RULED_OUT = -1e4
 
 
 class Preprocessor(Protocol):
@@ -37,6 +40,7 @@ class Preprocessor(Protocol):
 
     gradient: Any
     capabilities: Any
+    keeps_order: bool
 
     def apply_to(
         self, points: Tensor, draws: Draws, model: Callable[[Tensor, slice], Tensor] | None
@@ -62,7 +66,8 @@ class Classifier(nn.Module):
 
     Shapes:
         Clouds [B, N, 3], or a list of [N, 3], give logits [B, K]. A model that takes features
-        gets them after the coordinates.
+        gets them after the coordinates. A segmenter gives [B, N, K], row for row with the points
+        given: one that a defence drops or replaces takes the logits of the nearest that is left.
 
     Example:
         >>> import pointprobe as pp
@@ -123,6 +128,11 @@ class Classifier(nn.Module):
         return self.changed(defense=defense)
 
     @property
+    def segments(self) -> bool:
+        """Whether it labels points, and not clouds."""
+        return self.interface.point_scores is not None
+
+    @property
     def device(self) -> torch.device:
         return first_parameter(self.model).device
 
@@ -150,8 +160,16 @@ class Classifier(nn.Module):
             return self.equivalent.tolerates_rounding
         return geometry.HAS_PAIRS and self.capabilities.thread_safe and self.device.type == "cpu"
 
-    def forward(self, points: Clouds) -> Tensor:
-        """Without the move into the model's normalisation, which needs the clean clouds."""
+    def forward(self, points: Clouds, categories: Tensor | None = None) -> Tensor:
+        """Without the move into the model's normalisation, which needs the clean clouds.
+
+        A segmenter that takes ``categories`` gets their numbers [B], with a batch of clouds.
+        """
+        if self.interface.category:
+            if categories is None or not isinstance(points, Tensor):
+                raise InputError("this model takes a batch of clouds, and their categories [B]")
+            origin = Origin(points, categories=categories.to(points.device))
+            return self._logits(points, origin, 0, _FOR_VERDICT)
         return geometry.map_sizes(lambda x: self._logits(x, Origin(x), 0, _FOR_VERDICT), points)
 
     def origin(self, data: Dataset) -> Origin:
@@ -159,7 +177,20 @@ class Classifier(nn.Module):
         clean = data.points if data.clean is None else data.clean
         origin = Origin.of(self._batch(clean), data.frame, self.interface.normalisation)
         features = data.features if data.clean is None else data.clean_features
-        return replace(origin, features=self._chosen_features(features, data))
+        origin = replace(origin, features=self._chosen_features(features, data))
+        return self._with_categories(origin, data) if self.segments else origin
+
+    def _with_categories(self, origin: Origin, data: Dataset) -> Origin:
+        """A model that does not name its parts is taken to have the data's."""
+        names = self.interface.class_names or data.point_class_names
+        if (parts := data.parts(names)) is not None:
+            origin = replace(origin, parts=parts.to(self.device))
+        if self.interface.category is None:
+            return origin
+        categories, most = data.categories(categories_of(names)), self.interface.categories
+        if most and categories.max() >= most:
+            raise InputError(f"the model takes {most} categories, but {data.name} has more")
+        return replace(origin, categories=categories.to(self.device))
 
     def _batch(self, clouds: Clouds) -> Tensor:
         return (clouds if isinstance(clouds, Tensor) else torch.stack(list(clouds))).to(self.device)
@@ -194,7 +225,8 @@ class Classifier(nn.Module):
         """Float32 logits [n, K], on the CPU, for ``points``: one version of each cloud of ``data``.
 
         Each cloud gets the class that it would get alone. Random draws depend on ``seed`` and on
-        the cloud itself, so that it gets that class again after it is saved.
+        the cloud itself, so that it gets that class again after it is saved. A segmenter
+        gives [n, N, K], or a list of [N, K] if the sizes differ.
         """
         clean, own = (
             (data.points, data.features)
@@ -218,22 +250,22 @@ class Classifier(nn.Module):
                     with full_precision(self.device):
                         logits = self._as_if_alone(batch, origin, seed)
                     found.update(zip(rows[span], logits.cpu(), strict=True))
-        logits = torch.stack([found[row] for row in range(len(points))])
-        if logits.shape[1] < 2:
-            raise InputError(f"the model returns {logits.shape[1]} value a cloud, not class scores")
-        if (is_broken := logits.isnan().any(dim=1)).any():
+        logits = cast(Tensor, geometry.stacked([found[row] for row in range(len(points))]))
+        if logits[0].shape[-1] < 2:
+            raise InputError(f"the model returns {len(logits[0])} value a cloud, not class scores")
+        if (is_broken := geometry.map_sizes(lambda x: x.isnan().flatten(1).any(1), logits)).any():
             raise InputError(
                 f"the model returns NaN for cloud {data.ids[is_broken.byte().argmax()]}"
             )
         return logits
 
     def predict(self, points: Clouds, data: Dataset, seed: int = 0) -> Tensor:
-        """The classes [n] that ``verdict_logits`` gives."""
-        return self.verdict_logits(points, data, seed).argmax(dim=1)
+        """The classes [n], or each point's, that ``verdict_logits`` gives."""
+        return geometry.map_sizes(lambda x: x.argmax(-1), self.verdict_logits(points, data, seed))
 
     def class_count(self, data: Dataset) -> int:
         first = data.select(slice(1))
-        return self.behind(None).verdict_logits(first.points, first).shape[1]
+        return self.behind(None).verdict_logits(first.points, first).shape[-1]
 
     def _as_if_alone(self, points: Tensor, origin: Origin, seed: int) -> Tensor:
         def alone(row: int) -> Tensor:
@@ -243,7 +275,7 @@ class Classifier(nn.Module):
 
         if self.capabilities.batch_invariant:
             return self._logits(points, origin, seed, _FOR_VERDICT)
-        if points.is_cpu or self.is_random:
+        if points.is_cpu or self.is_random or self.segments:
             return torch.stack([alone(row) for row in range(len(points))])
         logits = self._logits(points, origin, seed, _FOR_VERDICT)
         first, second = logits.topk(2, dim=1).values.unbind(dim=1)
@@ -253,6 +285,12 @@ class Classifier(nn.Module):
         return logits
 
     def _logits(self, points: Tensor, origin: Origin, seed: int, draw: int) -> Tensor:
+        def defended_logits(clouds: Tensor, rows: slice) -> Tensor:
+            logits = undefended(clouds, rows)
+            if not self.segments or (self.defense and self.defense.keeps_order):
+                return logits
+            return _at_points(logits, clouds, points[rows])
+
         def undefended(clouds: Tensor, rows: slice) -> Tensor:
             if points.shape[2] > 3:  # What a defence returns is matched with what it was given.
                 given = points[rows]
@@ -266,15 +304,15 @@ class Classifier(nn.Module):
         draws = Draws.by_content(seed, points[..., :3]).branch(draw)
         defended = self.defense.apply_to(points[..., :3], draws, undefended)
         if isinstance(defended, Tensor):
-            return undefended(defended, slice(None))
+            return defended_logits(defended, slice(None))
         return torch.cat(
-            [undefended(x[None], slice(row, row + 1)) for row, x in enumerate(defended)]
+            [defended_logits(x[None], slice(row, row + 1)) for row, x in enumerate(defended)]
         )
 
     def _undefended_logits(self, model: Model, points: Tensor, origin: Origin) -> Tensor:
-        placed = origin.placed(self._resized(points, origin))
+        resized = self._resized(points, origin)
         try:
-            return logits_of(model, self.interface, placed)
+            logits = logits_of(model, self.interface, origin.placed(resized), origin.categories)
         except RuntimeError as error:
             if not origin.needs_float64 or isinstance(error, torch.OutOfMemoryError):
                 raise
@@ -282,6 +320,12 @@ class Classifier(nn.Module):
                 "the data's own coordinates are too far from zero for float32, and the model "
                 f"failed on float64 ({describe(error)}); let it centre them before it casts them"
             ) from error
+        if self.segments and resized is not points:
+            logits = _at_points(logits, resized, points)
+        # Where the counts differ, matching the classes says so.
+        if origin.parts is None or origin.parts.shape[1] != logits.shape[2]:
+            return logits
+        return logits + _RULED_OUT * ~origin.parts[:, None]
 
     def _resized(self, points: Tensor, origin: Origin) -> Tensor:
         """Thinned or repeated, where the model takes only the clean clouds' number of points."""
@@ -292,3 +336,8 @@ class Classifier(nn.Module):
             return points
         order = geometry.farthest_points(points[..., :3], wanted)
         return geometry.gather(points, order[:, torch.arange(wanted) % order.shape[1]])
+
+
+def _at_points(logits: Tensor, seen: Tensor, points: Tensor) -> Tensor:
+    """For each of ``points``, the ``logits`` [B, M, K] of the nearest that was ``seen``."""
+    return geometry.gather(logits, geometry.nearest_point(points[..., :3], seen[..., :3]))

@@ -1,10 +1,11 @@
 """What a model expects and returns, and how it is called accordingly."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_serializer
 from torch import Tensor, nn
 
 from .. import geometry
@@ -16,6 +17,7 @@ Model = Callable[..., Any]
 Layout = Literal["bnc", "bcn", "pyg", "pyg-data"]
 Normalisation = Literal["sphere", "centroid", "cube", "cube-centroid", "original"]
 ALL_FEATURES = ("all",)
+_OF_SEGMENTERS = ("point_scores", "category", "categories")
 
 
 class Interface(Settings):
@@ -55,11 +57,26 @@ class Interface(Settings):
         default="sphere", description="How its training clouds were placed and scaled."
     )
     class_names: tuple[str, ...] | None = Field(default=None, description="Its classes, in order.")
+    point_scores: Literal["bnk", "bkn"] | None = Field(
+        default=None,
+        description="For a segmenter, whether it returns [B, N, K] (or [B·N, K]) or [B, K, N].",
+    )
+    category: Literal["one-hot", "number"] | None = Field(
+        default=None, description="How it takes each object's category, as a further argument."
+    )
+    categories: int | None = Field(
+        default=None, ge=1, description="The length of its one-hot category."
+    )
     accelerate: bool = Field(
         default=True,
         exclude=True,
         description="Whether attacks may search on a faster equivalent that agrees with it.",
     )
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, usual: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        """A classifier's record has none of a segmenter's fields."""
+        return {k: v for k, v in usual(self).items() if v is not None or k not in _OF_SEGMENTERS}
 
     def inert(self) -> dict[str, str]:
         return {"features": "with estimated normals"} if self.normals else {}
@@ -86,7 +103,9 @@ class Interface(Settings):
         return columns
 
 
-def raw_output(model: Model, interface: Interface, points: Tensor) -> Any:
+def raw_output(
+    model: Model, interface: Interface, points: Tensor, categories: Tensor | None = None
+) -> Any:
     """Whatever ``model`` returns for z-up ``points`` [B, N, 3], or [B, N, C] with features."""
     if interface.up != "z":
         turn = torch.tensor(rotation_to_z(interface.up).T).to(points)
@@ -101,38 +120,66 @@ def raw_output(model: Model, interface: Interface, points: Tensor) -> Any:
     dtype = torch.promote_types(points.dtype, torch.float32)
     dtype = dtype if dtype == torch.float64 else first_parameter(model).dtype
     points = points.to(dtype=dtype, copy=True)  # Some models centre their input in place.
+    further = _category_argument(interface, points, categories)
     if interface.layout == "bnc":
-        return model(points)
+        return model(points, *further)
     if interface.layout == "bcn":
-        return model(points.mT.contiguous())
+        return model(points.mT.contiguous(), *further)
     rows = points.flatten(0, 1)
     batch = torch.arange(len(points), device=points.device).repeat_interleave(points.shape[1])
     if interface.layout == "pyg":
-        return model(rows, batch)
+        return model(rows, batch, *further)
     from torch_geometric.data import Batch
 
     features = {"x": rows[:, 3:], "normal": rows[:, 3:]} if rows.shape[1] > 3 else {}
-    return model(Batch(pos=rows[:, :3], batch=batch, **features))
+    return model(Batch(pos=rows[:, :3], batch=batch, **features), *further)
 
 
-def logits_of(model: Model, interface: Interface, points: Tensor) -> Tensor:
-    """[B, K] for z-up ``points`` [B, N, 3], once the interface is settled."""
+def _category_argument(
+    interface: Interface, points: Tensor, categories: Tensor | None
+) -> tuple[Tensor, ...]:
+    """Probes, which have no data, give every cloud the first category."""
+    if interface.category is None:
+        return ()
+    numbers = torch.zeros_like(points[:, 0, 0]).long() if categories is None else categories
+    if interface.category == "number":
+        return (numbers,)
+    places = torch.arange(interface.categories or 1, device=points.device)
+    return ((numbers[:, None] == places).to(points.dtype),)
+
+
+def logits_of(
+    model: Model, interface: Interface, points: Tensor, categories: Tensor | None = None
+) -> Tensor:
+    """[B, K], or a segmenter's [B, N, K], for z-up ``points`` [B, N, 3] of categories [B]."""
     size = interface.batch_size
     if not size:
-        return _batch_logits(model, interface, points)
-    padded = torch.cat([points, points[:1].expand(-len(points) % size, -1, -1)])
-    logits = [_batch_logits(model, interface, batch) for batch in padded.split(size)]
-    return torch.cat(logits)[: len(points)]
+        return _batch_logits(model, interface, points, categories)
+
+    def batches(values: Tensor) -> Any:
+        return torch.cat([values, values[:1].expand(-len(values) % size, *values.shape[1:])]).split(
+            size
+        )
+
+    pairs = zip(
+        batches(points), repeat(None) if categories is None else batches(categories), strict=False
+    )
+    return torch.cat([_batch_logits(model, interface, *pair) for pair in pairs])[: len(points)]
 
 
-def _batch_logits(model: Model, interface: Interface, points: Tensor) -> Tensor:
-    scores = raw_output(model, interface, points)
+def _batch_logits(
+    model: Model, interface: Interface, points: Tensor, categories: Tensor | None
+) -> Tensor:
+    scores = raw_output(model, interface, points, categories)
     if interface.output_key is not None:
         scores = scores[interface.output_key]
-    scores = scores.reshape(len(points), -1).float()
-    if scores.shape[1] == 1:  # The score of the second of two classes.
+    if interface.point_scores == "bkn":
+        scores = scores.reshape(len(points), -1, points.shape[1]).mT.float()
+    else:
+        scores = scores.reshape(*points.shape[: 2 if interface.point_scores else 1], -1).float()
+    if scores.shape[-1] == 1:  # The score of the second of two classes.
         first = 1 - scores if interface.output == "probabilities" else torch.zeros_like(scores)
-        scores = torch.cat([first, scores], dim=1)
+        scores = torch.cat([first, scores], dim=-1)
     if interface.output == "probabilities":
         return scores.clamp(min=torch.finfo(scores.dtype).tiny).log()
     return scores

@@ -21,11 +21,14 @@ class Origin:
 
     ``placement`` [B, 4] is a shift and a scale into the model's normalisation, if it needs one.
     ``features`` [B, N, F] are those of the clean points that the model takes, if it takes any.
+    A segmenter may have ``categories`` [B], and the ``parts`` [B, K] among which it must choose.
     """
 
     clean: Tensor
     placement: Tensor | None = None
     features: Tensor | None = None
+    categories: Tensor | None = None
+    parts: Tensor | None = None
 
     @classmethod
     def of(cls, clean: Tensor, frame: Frame | None, normalisation: Normalisation) -> "Origin":
@@ -45,7 +48,7 @@ class Origin:
         return cls(clean, placement.to(clean.device))
 
     def __getitem__(self, rows: Tensor | slice | list[int]) -> "Origin":
-        parts = self.placement, self.features
+        parts = self.placement, self.features, self.categories, self.parts
         return Origin(self.clean[rows], *(None if part is None else part[rows] for part in parts))
 
     def with_features(self, points: Tensor, keeps_order: bool = True) -> Tensor:

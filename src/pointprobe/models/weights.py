@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from ..architectures.card import Card
 from ..architectures.network import Network
-from ..architectures.registry import ARCHITECTURES
+from ..architectures.registry import ARCHITECTURES, SEGMENTERS
+from ..data.point_labels import categories_of
 from ..errors import InputError, look_up
 from ..files import atomic, reading
 
@@ -114,11 +115,18 @@ def read_card(path: Path) -> Card | None:
     return card
 
 
-def load_weights(path: Path, card: Card, **arguments: Any) -> Network:
-    """The network in a file with a card, frozen and in eval mode."""
+def build_for(card: Card, **arguments: Any) -> Network:
+    """A new network for the classes and features on a card."""
     if card.features:
         arguments["features"] = len(card.features)
-    network = build(card.architecture, len(card.class_names), **arguments)
+    if card.architecture in SEGMENTERS:
+        arguments["categories"] = len(categories_of(card.class_names))
+    return build(card.architecture, len(card.class_names), **arguments)
+
+
+def load_weights(path: Path, card: Card, **arguments: Any) -> Network:
+    """The network in a file with a card, frozen and in eval mode."""
+    network = build_for(card, **arguments)
     with reading(path):
         network.load_state_dict(load_file(path))
     network.card, network.trained_on = card, read_trained_on(path)

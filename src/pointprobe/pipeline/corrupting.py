@@ -11,8 +11,11 @@ from ..corruptions.applying import corrupted_set, derived
 from ..corruptions.published import read_clouds
 from ..data import Dataset
 from ..data.drawing import DRAWN_POINTS, thinned
+from ..data.point_labels import IGNORED
 from ..geometry import Clouds
 from .manifest import Evaluator, SetEntry
+from .rates import is_spoilt
+from .scorer import Scorer
 from .sources import Made, Source, Workplace
 
 # A set's severity stands in the place of an attack's budget.
@@ -37,14 +40,19 @@ def failures(rows: pd.DataFrame, model: str) -> pd.DataFrame:
     """For each corruption, the row of one cloud that it broke: at the middle severity, or near."""
     if rows.empty:
         return rows
-    rows = rows[(rows["model"] == model) & rows["clean_correct"] & ~rows["correct"]]
+    rows = rows[(rows["model"] == model) & is_spoilt(rows)]
     rows = rows.sample(frac=1, random_state=0)  # Or one fragile cloud would stand for all.
     rows = rows.sort_values("severity", key=lambda levels: (levels - 3).abs(), kind="stable")
     return rows.drop_duplicates("corruption")
 
 
-def failed_clouds(sources: Sequence[Source], rows: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The clouds of ``failures``, made again, by corruption."""
+def failed_clouds(
+    sources: Sequence[Source], rows: pd.DataFrame, scorer: Scorer
+) -> dict[str, np.ndarray]:
+    """The clouds of ``failures``, made again, by corruption.
+
+    For a segmenter, a fourth column is 1 at the points that it gets wrong.
+    """
     makers = {
         (entry.attack, severity_of(entry), entry.seed): (source, entry)
         for source in sources
@@ -54,8 +62,13 @@ def failed_clouds(sources: Sequence[Source], rows: pd.DataFrame) -> dict[str, np
     found = {}
     for row in rows.itertuples():
         source, entry = makers[row.corruption, row.severity, row.seed]
-        (made,) = source.part(slice(row.cloud, row.cloud + 1), [entry]).corrupted()
-        found[entry.attack] = thinned(made.points[0].numpy(force=True), DRAWN_POINTS)
+        part = source.part(slice(row.cloud, row.cloud + 1), [entry])
+        data = part.made_set(part.corrupted()[0])
+        cloud = data.points[0].numpy(force=True)
+        if (labels := scorer.renumbered(row.model, data).point_labels) is not None:
+            (predicted,) = scorer.predictions(Evaluator(row.model, row.defense), data, row.seed)
+            cloud = np.column_stack([cloud, (labels[0] != IGNORED) & (predicted != labels[0])])
+        found[entry.attack] = thinned(cloud, DRAWN_POINTS)
     return found
 
 
@@ -75,14 +88,14 @@ class CorruptionSource(Source):
             corrupted_set(self.data, entry.attack, severity_of(entry), entry.seed, self.first)
             for entry in self.sets
         ]
-        return [Made(version.points, features=version.features) for version in versions]
+        return [Made(v.points, features=v.features, point_labels=v.point_labels) for v in versions]
 
     @property
     def baseline(self) -> Clouds:
         return self.data.points
 
     def made_set(self, made: Made) -> Dataset:
-        return derived(self.data, made.points, made.features)
+        return derived(self.data, made.points, made.features, made.point_labels)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..data import Dataset
+from ..data.point_labels import categories_of
 from ..training.loop import Progress
 from .costs import Costs
 from .identity import data_record, digest, versions
-from .manifest import Evaluator, Manifest, SetEntry
+from .manifest import SEGMENTATION_FORMAT_VERSION, Evaluator, Manifest, SegmentationRecord, SetEntry
 from .parts import Parts
 from .results import Results
 from .scorer import Scorer
@@ -72,10 +73,14 @@ class Experiment:
         probes = {
             name: scorer.logits(Evaluator(name), sample, 0).softmax(dim=1) for name in parts.models
         }
+        if parts.segments:
+            has_parts = bool(categories_of(data.point_class_names))
+            known["segmentation"] = SegmentationRecord(has_parts=has_parts, goal=data.goal)
+            known["format_version"] = SEGMENTATION_FORMAT_VERSION
         manifest = Manifest(
             versions=versions(),
             data=data_record(data),
-            targeted=any(source.data.targets is not None for source in sources),
+            targeted=any(source.data.targets is not None or source.data.goal for source in sources),
             seeds=list(dict.fromkeys(entry.seed for entry in sets)),
             probes={name: found.amax(dim=1).tolist() for name, found in probes.items()},
             **parts.records(sample.select(slice(1)))._asdict(),

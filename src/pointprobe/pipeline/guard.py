@@ -6,6 +6,7 @@ import pandas as pd
 
 from ..errors import InputError
 from .manifest import NONE
+from .mious import metric_of
 from .results import Results
 
 
@@ -21,17 +22,18 @@ def shortfall_of(results: Results, least: float) -> str | None:
         raise InputError("--fail-under needs attacks that were made for the model")
     is_defended = rows["defense"] != NONE
     rows = rows[is_defended | ~rows["victim"].isin(rows["victim"][is_defended])]
-    row = rows.loc[rows["robust_accuracy"].idxmin()]
-    if row["robust_accuracy"] >= least - 1e-12:
+    column, metric = f"robust_{metric_of(rows)}", results.manifest.metric
+    row = rows.loc[rows[column].idxmin()]
+    if row[column] >= least - 1e-12:
         if reason := _missing_evidence(results, rows):
             raise InputError(f"--fail-under cannot pass: {reason}")
         return None
     model = row["victim"] + ("" if row["defense"] == NONE else f" behind {row['defense']}")
     scope = f"within {row['budget']}" if row["is_budgeted"] else "that fit no budget"
-    what = f"accuracy of {model} under these attacks"
+    what = f"{metric} of {model} under these attacks"
     if row["standard_suite"]:
-        what = f"worst-case accuracy of {model}"
-    return f"the {what} {scope} is {row['robust_accuracy']:.1%}, under {100 * least:g}%"
+        what = f"worst-case {metric} of {model}"
+    return f"the {what} {scope} is {row[column]:.1%}, under {100 * least:g}%"
 
 
 def audit_shortfall(results: Results, limits: Mapping[str | None, float]) -> str | None:
@@ -41,12 +43,12 @@ def audit_shortfall(results: Results, limits: Mapping[str | None, float]) -> str
     failures = [
         f"{accuracy:.1%} under the threat {threat}, less than {100 * least:g}%"
         for name, least in limits.items()
-        for threat, accuracy in rows["accuracy"].items()
+        for threat, accuracy in rows[metric_of(rows)].items()
         if (threat == name or (name is None and rows["kind"][threat] == "attack"))
         and accuracy < least - 1e-12
     ]
     if failures:
-        return f"the accuracy of {manifest.victims[0]} is {'; '.join(failures)}"
+        return f"the {manifest.metric} of {manifest.victims[0]} is {'; '.join(failures)}"
     if manifest.faults:
         raise InputError(f"--fail-under cannot pass: {manifest.faults[0].removesuffix('.')}")
     if unknown := [name for name in limits if name and name not in rows.index]:

@@ -36,13 +36,16 @@ def versions() -> dict[str, str]:
 
 def data_record(data: Dataset) -> DataRecord:
     targets, frame = None if data.targets is None else data.targets.tolist(), data.frame
+    goals: list[Any] = [targets, data.class_names]
+    if data.point_labels is not None:
+        goals += [data.point_class_names, data.goal]
     placement = frame and [frame.up, frame.centres.tolist(), frame.scales.tolist(), data.unit]
     return DataRecord(
         name=data.name,
         synthetic=data.synthetic,
         clouds=len(data),
         sha256=data.digest(),
-        goals_sha256=digest(targets, data.class_names),
+        goals_sha256=digest(*goals),
         origin_sha256=digest(data.ids, placement),
     )
 

@@ -4,7 +4,10 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
-FORMAT_VERSION = 4
+from ..data.point_labels import PointGoal
+
+# Only a segmenter's run needs the newer one.
+FORMAT_VERSION, SEGMENTATION_FORMAT_VERSION = 4, 5
 # What tables and keys hold where there is no budget, defence or victim.
 NONE = "none"
 
@@ -124,6 +127,14 @@ class AuditRecord(BaseModel):
     surrogate: str | None = None
 
 
+class SegmentationRecord(BaseModel):
+    """What sets a run on models that label points apart."""
+
+    # Whether the clouds are objects with parts, and not scenes.
+    has_parts: bool
+    goal: PointGoal | None = None
+
+
 class Manifest(BaseModel):
     """A run of any kind, in the current format."""
 
@@ -140,6 +151,7 @@ class Manifest(BaseModel):
     title: str = ""
     paper: list[str] = []
     audit: AuditRecord | None = None
+    segmentation: SegmentationRecord | None = None
     # The options with which a command named the model and the data, for suggesting the next one.
     options: list[tuple[str, ...]] | None = None
 
@@ -176,6 +188,11 @@ class Manifest(BaseModel):
     @property
     def scored(self) -> bool:
         return self.kind == "score"
+
+    @property
+    def metric(self) -> str:
+        """What sentences call its figure."""
+        return "mIoU" if self.segmentation else "accuracy"
 
     @property
     def subjects(self) -> list[str]:

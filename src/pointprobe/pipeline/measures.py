@@ -42,7 +42,7 @@ _TAKEN = {
     *FLAGS,
     *(f"{name}_metres" for name in DISTANCES),
     *("kept", "id", "label", "target", "cloud", "steps", "metres"),
-    *("prediction", "clean_prediction", "rebuilt_prediction"),
+    *("prediction", "clean_prediction", "rebuilt_prediction", "overlaps", "miou"),
     # The headings of the printed table.
     *(
         "on",

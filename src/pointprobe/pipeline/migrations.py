@@ -10,7 +10,7 @@ import numpy as np
 from ..data.saving import file_name
 from ..errors import InputError
 from ..files import reading
-from .manifest import FORMAT_VERSION, NONE, Manifest, SetKey
+from .manifest import FORMAT_VERSION, NONE, SEGMENTATION_FORMAT_VERSION, Manifest, SetKey
 
 MANIFEST, _GENERATION_1 = "run.json", "generation.json"
 
@@ -26,7 +26,7 @@ def read_manifest(folder: Path) -> Manifest:
     with reading(path):
         stored = json.loads(path.read_text("utf-8"))
         version, is_generation_1 = stored["format_version"], path.name == _GENERATION_1
-        if version > (1 if is_generation_1 else FORMAT_VERSION):
+        if version > (1 if is_generation_1 else SEGMENTATION_FORMAT_VERSION):
             raise InputError("its format needs a newer pointprobe")
         if is_generation_1:
             stored = _from_generation_1(stored)

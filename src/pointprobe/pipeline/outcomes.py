@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .manifest import NONE, SetEntry
+from .point_verdicts import PREDICTED, Predicted
 from .scorer import Columns
 
 FLAGS = [
@@ -49,6 +50,9 @@ class Outcomes:
         fooled = np.concatenate([columns["success"] for columns in own])
         behind = f" through {entry.through}" if entry.opponent.is_defended else ""
         within = "" if entry.budget == NONE else f" within {entry.budget}"
+        if "overlaps" in own[0]:
+            left = np.concatenate([columns["iou"] for columns in own]).mean()
+            return f"{entry.attack}{within} leaves {entry.victim}{behind} an mIoU of {left:.0%}"
         count = f"{fooled.sum()} of {len(fooled)}"
         return f"{entry.attack}{within} fools {entry.victim}{behind} on {count}"
 
@@ -59,7 +63,13 @@ class Outcomes:
         tables = [table for entry in sets for table in self._tables[entry.place]]
         if not tables:
             return pd.DataFrame()
-        return pd.concat(tables, ignore_index=True).astype(dict.fromkeys(FLAGS, "boolean"))
+        table = pd.concat(tables, ignore_index=True)
+        return table.astype({name: "boolean" for name in FLAGS if name in table})
+
+    def predictions(self, entry: SetEntry) -> list[Predicted]:
+        """Those of the segmenter that a set was made against; none for any other set."""
+        jobs = (columns for _, columns in sorted(self._found[entry.place].items()))
+        return [cloud for job in jobs for own in job for cloud in own.get(PREDICTED, ())]
 
     def _tables_of(self, entry: SetEntry) -> Iterator[pd.DataFrame]:
         jobs = [columns for _, columns in sorted(self._found[entry.place].items())]
@@ -75,7 +85,8 @@ class Outcomes:
                 "kept": entry.kept,
             }
             own = [columns[place] for columns in jobs]
-            found = {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+            names = (name for name in own[0] if name != PREDICTED)
+            found = {name: np.concatenate([part[name] for part in own]) for name in names}
             if entry.label is not None:
                 found["label"] = np.full(len(found["id"]), entry.label, object)
             yield pd.DataFrame(keys | found)

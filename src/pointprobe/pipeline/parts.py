@@ -107,7 +107,15 @@ class Parts:
         for label, source in self.attack_sources.items():
             with watching_reads() as self._files["attack", label]:
                 attacks[label] = parse_attack(source) if isinstance(source, str) else source
-        return attacks
+        return {k: own.on_points() for k, own in attacks.items()} if self.segments else attacks
+
+    @cached_property
+    def segments(self) -> bool:
+        """Whether the models label points."""
+        kinds = {self.classifier(Evaluator(name)).segments: name for name in self.models}
+        if len(kinds) > 1:
+            raise InputError(f"{kinds[True]} labels points, but {kinds[False]} labels whole clouds")
+        return True in kinds
 
     @cached_property
     def defenses(self) -> dict[str, Defense]:
@@ -123,10 +131,13 @@ class Parts:
         found = ((label, attack.reconstructor()) for label, attack in self.attacks.items())
         return next(((label, network) for label, network in found if network is not None), None)
 
-    def load_for(self, data: Dataset) -> None:
+    def load_for(self, data: Dataset, *, takes_segmenters: bool = False) -> None:
         """Load the models, probing any unknown interface with clouds of the data's size."""
         for spec in self.models.values():
             spec.load(len(data.points[0]), self.device)
+        if not takes_segmenters and self.segments:
+            name = next(iter(self.models))
+            raise InputError(f"{name} labels points, and this needs a model that labels clouds")
 
     def classifier(self, evaluator: Evaluator) -> Classifier:
         if evaluator not in self._classifiers:

@@ -12,7 +12,8 @@ import pandas as pd
 from ..data import Dataset
 from . import curves, threats
 from .corruption_rates import accuracies, scores
-from .manifest import Evaluator, Manifest, SetEntry
+from .manifest import Evaluator, Manifest, SetEntry, SetKey
+from .point_verdicts import Predicted
 from .rates import summarise, worst_case
 
 
@@ -47,6 +48,8 @@ class Results:
     corrupted: pd.DataFrame = field(default_factory=pd.DataFrame)
     # For pictures: one cloud of each corruption that fooled the first victim.
     corrupted_failures: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # For each set made on a segmenter: its class for each point of each cloud.
+    predictions: Mapping[SetKey, list[Predicted]] = field(default_factory=dict)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -96,7 +99,8 @@ class Results:
     @cached_property
     def unions(self) -> pd.DataFrame:
         """``worst_case``, with a further row for the attacks that fit no budget."""
-        if self.manifest.scored or self.manifest.audit or self.clouds.empty:
+        has_curves = self.manifest.audit and not self.manifest.segmentation
+        if self.manifest.scored or has_curves or self.clouds.empty:
             return pd.DataFrame()
         is_sound = not (self.manifest.faults or self.clouds["target"].notna().any())
         suites = {
@@ -115,7 +119,8 @@ class Results:
     def scorecard(self) -> pd.DataFrame:
         if self.standing.empty:
             return pd.DataFrame()
-        return self._with_data(threats.scorecard(self.standing, self.smallest_budgets))
+        segments = self.manifest.segmentation is not None
+        return self._with_data(threats.scorecard(self.standing, self.smallest_budgets, segments))
 
     @cached_property
     def smallest_budgets(self) -> pd.DataFrame:

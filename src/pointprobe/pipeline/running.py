@@ -93,15 +93,22 @@ def finished(
                 _save_set(read(), store.whole(experiment.name_of(entry)).weights, entry, folder)
             write_manifest(folder, manifest)
         pictured = failed_clouds(
-            experiment.sources, failures(results.corrupted, manifest.victims[0])
+            experiment.sources, failures(results.corrupted, manifest.victims[0]), experiment.scorer
         )
-        yield replace(results, sets=Sets(readers), folder=folder, corrupted_failures=pictured)
+        predictions = {e.key: found for e in readers if (found := outcomes.predictions(e))}
+        yield replace(
+            results,
+            sets=Sets(readers),
+            folder=folder,
+            corrupted_failures=pictured,
+            predictions=predictions,
+        )
 
 
 def _results(manifest: Manifest, outcomes: Outcomes, *, stop: bool) -> Results:
     clouds = outcomes.table(manifest.adversarial_sets)
     corrupted = corrupted_rows(outcomes.table(manifest.corruption_sets))
-    if manifest.audit:
+    if manifest.audit and not manifest.segmentation:
         _review_searches(manifest, clouds)
     else:
         _review_gradients(manifest, clouds, stop=stop)

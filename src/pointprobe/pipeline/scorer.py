@@ -12,10 +12,14 @@ from torch import Tensor
 from .. import geometry
 from ..architectures.capabilities import capabilities_of
 from ..attacks import Attack
+from ..attacks.core.controls import noise_among
 from ..attacks.core.criteria import criterion_for
 from ..attacks.core.judge import PAIRED_DISTANCES, distances
+from ..attacks.core.point_criteria import criterion_of
 from ..data import Dataset
+from ..data.classes import positions_of
 from ..data.inheritance import with_points
+from ..errors import InputError
 from ..geometry import Clouds
 from ..models.classes import Classes, matched_classes
 from ..models.interface import first_parameter
@@ -23,6 +27,7 @@ from ..models.modes import frozen
 from ..randomness import Draws, cloud_random, seeded
 from .manifest import Evaluator, SetEntry
 from .parts import Parts
+from .point_verdicts import PREDICTED, Predicted, point_columns
 from .rates import DISTANCES
 from .sources import Made, Source
 
@@ -47,6 +52,15 @@ Measure = Callable[[Measured], Any]
 _CONTROL, _SHUFFLE = 2**31, -(2**31)
 
 
+# A segmenter's logits are large, so about this many points have theirs in memory at once.
+_POINTS_AT_ONCE = 2**15
+
+
+class _Answer(NamedTuple):
+    logits: Tensor  # [K]. For a segmenter, each class's mean probability over the points.
+    classes: Tensor | None = None  # A segmenter's [N].
+
+
 class Scorer:
     """Verdicts are never stored: every one comes from the models as they are now."""
 
@@ -54,12 +68,12 @@ class Scorer:
         self.parts, self.measures = parts, measures or {}
         self._classes: dict[tuple[Any, ...], Classes] = {}
         # Budgets that never bind give the same cloud, and every set has the same clean ones.
-        self._recent: dict[tuple[Any, ...], Tensor] = {}
-        self._clean: dict[tuple[Any, ...], Tensor] = {}
+        self._recent: dict[tuple[Any, ...], _Answer] = {}
+        self._clean: dict[tuple[Any, ...], _Answer] = {}
 
     def renumbered(self, model: str, data: Dataset) -> Dataset:
         """``data`` with the model's classes. The first call checks that it knows the data's."""
-        if (key := (model, data.class_names)) not in self._classes:
+        if (key := (model, data.class_names, data.point_class_names)) not in self._classes:
             self._classes[key] = matched_classes(
                 model, self.parts.classifier(Evaluator(model)), data
             )
@@ -68,14 +82,38 @@ class Scorer:
     def logits(
         self, evaluator: Evaluator, data: Dataset, seed: int, *, is_clean: bool = False
     ) -> Tensor:
-        """For the clouds of ``data``."""
-        known = self._clean if is_clean else self._recent
-        keys = [(evaluator, seed, _digest(data, row)) for row in range(len(data))]
-        if new := [row for row, key in enumerate(keys) if key not in known]:
-            unknown = data.select(new)
-            found = self.parts.classifier(evaluator).verdict_logits(unknown.points, unknown, seed)
-            known.update(zip([keys[row] for row in new], found, strict=True))
-        return torch.stack([known[key] for key in keys])
+        """[n, K] for the clouds of ``data``. Of a segmenter, only a summary of each."""
+        return torch.stack([own.logits for own in self._answers(evaluator, data, seed, is_clean)])
+
+    def predictions(
+        self, evaluator: Evaluator, data: Dataset, seed: int, *, is_clean: bool = False
+    ) -> list[Tensor]:
+        """A segmenter's class for each point of each cloud."""
+        answers = self._answers(evaluator, data, seed, is_clean)
+        return [own.classes.long() for own in answers if own.classes is not None]
+
+    def _answers(
+        self, evaluator: Evaluator, data: Dataset, seed: int, is_clean: bool
+    ) -> list[_Answer]:
+        known, classifier = (
+            self._clean if is_clean else self._recent,
+            self.parts.classifier(evaluator),
+        )
+        keys = [
+            (evaluator, seed, _digest(data, row, classifier.segments)) for row in range(len(data))
+        ]
+        new = [row for row, key in enumerate(keys) if key not in known]
+        count = _POINTS_AT_ONCE // max(map(len, data.points)) if classifier.segments else len(new)
+        for span in geometry.spans(len(new), count):
+            unknown = data.select(new[span])
+            found = classifier.verdict_logits(unknown.points, unknown, seed)
+            for row, own in zip(new[span], found, strict=True):
+                known[keys[row]] = (
+                    _Answer(own.softmax(dim=1).mean(dim=0), own.argmax(dim=1).int())
+                    if classifier.segments
+                    else _Answer(own)
+                )
+        return [known[key] for key in keys]
 
     def rebuilt(self, autoencoder: Callable[..., Tensor], data: Dataset) -> Dataset:
         """``data`` after the auto-encoder, placed for each model as ``data`` itself is."""
@@ -131,6 +169,9 @@ class Scorer:
         """Each cloud's first draw that fools the victim, or else its last."""
         rows = list(range(len(clean)))
         randoms = [cloud_random(entry.seed, source.first + row, _CONTROL) for row in rows]
+        if source.data.goal and (movable := criterion_of(source.data).movable) is not None:
+            masks = (own[: len(cloud)] for own, cloud in zip(movable, clean, strict=True))
+            return list(map(noise_among, clean, points, masks, randoms))
         controls = list(map(attack.control, clean, points, randoms))
         for _ in range(attack.control_draws - 1):
             tried = self.renumbered(entry.victim, source.as_set(controls).select(rows))
@@ -152,12 +193,14 @@ class Scorer:
         versions: Mapping[str, Dataset | None],
         shuffles: bool,
     ) -> Columns:
-        own, count = self.renumbered(evaluator.model, data), len(data)
-        assert own.labels is not None
-        criterion = criterion_for(own.labels, own.targets)
         shuffled = rebuilt = None
         if shuffles and not self.parts.classifier(evaluator).capabilities.order_invariant:
             shuffled = _shuffled(data, entry.seed)
+        if self.parts.segments:
+            others = {"noise_": versions["noise"], "shuffled_": shuffled}
+            return self._point_verdicts(entry, evaluator, data, versions["clean"], others)
+        own, count = self.renumbered(evaluator.model, data), len(data)
+        criterion = criterion_of(own)
         if self.parts.autoencoder and evaluator == entry.opponent and not evaluator.is_defended:
             rebuilt = self.rebuilt(self.parts.autoencoder[1], data)
         attacked, clean, noise, after_shuffle, after_rebuilding = (
@@ -199,13 +242,43 @@ class Scorer:
             "noise_correct": is_right(noise),
         }
 
+    def _point_verdicts(
+        self,
+        entry: SetEntry,
+        evaluator: Evaluator,
+        data: Dataset,
+        clean: Dataset | None,
+        others: Mapping[str, Dataset | None],
+    ) -> Columns:
+        versions = {"clean_": clean, "": data, **others}
+        own: dict[str, Any] = {
+            start: None if clouds is None else self.renumbered(evaluator.model, clouds)
+            for start, clouds in versions.items()
+        }
 
-def _digest(data: Dataset, row: int) -> bytes:
+        def predict(start: str) -> list[Tensor]:
+            return self.predictions(evaluator, own[start], entry.seed, is_clean=start == "clean_")
+
+        columns = point_columns(own, predict)
+        if taken := columns.keys() & self.measures.keys():
+            raise InputError(f"there is already a column {min(taken)}; rename the measure")
+        if entry.source == "attack" and evaluator == entry.opponent:
+            places = np.array(
+                positions_of(own[""].point_class_names, data.point_class_names), np.int32
+            )
+            pairs = zip(predict("clean_"), predict(""), strict=True)
+            columns[PREDICTED] = [Predicted(places[a.numpy()], places[b.numpy()]) for a, b in pairs]
+        return columns
+
+
+def _digest(data: Dataset, row: int, has_category: bool) -> bytes:
     """Of all that a model can see of one cloud."""
     clean = data.points if data.clean is None else data.clean
     arrays = [
         x[row].numpy(force=True) for x in (data.points, clean, data.features) if x is not None
     ]
+    if has_category and data.labels is not None:
+        arrays.append(data.labels[row].numpy())
     if data.frame:
         arrays += [data.frame.centres[row], data.frame.scales[row]]
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
@@ -237,4 +310,5 @@ def _shuffled(data: Dataset, seed: int) -> Dataset:
         return [cloud[order] for cloud, order in zip(clouds, orders, strict=True)]
 
     features = None if data.features is None else reordered(data.features)
-    return replace(data, points=reordered(data.points), features=features)
+    labels = None if data.point_labels is None else reordered(data.point_labels)
+    return replace(data, points=reordered(data.points), features=features, point_labels=labels)

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ..attacks import Attack
 from ..attacks.core.budgets import parse_budget
-from ..attacks.core.criteria import criterion_for
+from ..attacks.core.criteria import padded
 from ..attacks.core.judge import enforced
+from ..attacks.core.point_criteria import criterion_of
 from ..attacks.suite.masking import masked_clouds
 from ..data import Dataset
 from ..data.inheritance import with_points
@@ -39,6 +40,7 @@ class Made(NamedTuple):
     weights: bytes | None = None
     # Where they cannot be inferred from the points. They are not stored.
     features: Clouds | None = None
+    point_labels: Clouds | None = None
 
     @staticmethod
     def joined(parts: Sequence["Made"]) -> "Made":
@@ -48,7 +50,8 @@ class Made(NamedTuple):
         points = [cloud for part in parts for cloud in part.points]
         steps, masked = column([p.steps for p in parts]), column([p.masked for p in parts])
         features = [own for part in parts if part.features is not None for own in part.features]
-        return Made(points, steps, masked, parts[0].weights, features or None)
+        labels = [own for p in parts if p.point_labels is not None for own in p.point_labels]
+        return Made(points, steps, masked, parts[0].weights, features or None, labels or None)
 
 
 class Workplace(NamedTuple):
@@ -144,8 +147,7 @@ class AttackSource(Source):
         entry, total = self.sets[0], len(self.sets) * len(self.data)
         classifier = place.parts.classifier(entry.opponent)
         data = place.renumbered(entry.victim, self.data)
-        assert data.labels is not None
-        criterion = criterion_for(data.labels, data.targets)
+        criterion = criterion_of(data)
         budgets = [None if own.budget == NONE else parse_budget(own.budget) for own in self.sets]
         proposals = attack.run(
             classifier,
@@ -158,11 +160,12 @@ class AttackSource(Source):
         )
         made = []
         for (proposed, steps, masked), budget in zip(proposals, budgets, strict=True):
-            points = enforced(data, proposed, budget)
+            points = enforced(data, proposed, budget, criterion)
             # Some have tested the gradient already, and our own kernels' need no test.
             is_tested = attack.is_suite or attack.finds_smallest
             if not (is_tested or classifier.capabilities.batch_invariant) and steps.any():
-                stands = ~criterion.is_met(classifier.verdict_logits(points, data, entry.seed))
+                logits = padded(classifier.verdict_logits(points, data, entry.seed))
+                stands = ~criterion.is_met(logits)
                 masked = masked_clouds(classifier, data, criterion, budget, stands, self.first)
             made.append(Made(points, steps, masked))
         return made

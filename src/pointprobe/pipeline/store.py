@@ -135,7 +135,7 @@ def _is_whole(file: Path) -> bool:
 
 
 def _arrays(piece: Piece) -> dict[str, Any]:
-    points, steps, masked, weights, _ = piece.made
+    points, steps, masked, weights, *_ = piece.made
     arrays = {
         "points": torch.cat(list(points)),
         "sizes": [len(cloud) for cloud in points],

@@ -7,7 +7,8 @@ import pandas as pd
 
 from .curves import median, smallest_found
 from .manifest import NONE, AuditRecord, Manifest
-from .rates import survivors, wilson_interval
+from .mious import mean
+from .rates import merit, survivors, wilson_interval
 
 CLEAN = "clean"
 # The kinds of everyday damage. A corruption that is not listed is a threat of its own.
@@ -30,11 +31,11 @@ def standing(manifest: Manifest, clouds: pd.DataFrame, corrupted: pd.DataFrame) 
     """One row for each threat, model, defence and cloud, with the share of its versions ``right``.
 
     ``kind`` is "clean", "damage" or "attack". A cloud has several versions under damage, and one
-    for each seed.
+    for each seed. For a segmenter, ``right`` is their mean IoU.
     """
     clouds = clouds.assign(model=clouds.get("evaluated_on"))
     parts = [
-        rows.assign(kind=CLEAN, threat=CLEAN, right=rows["clean_correct"])
+        rows.assign(kind=CLEAN, threat=CLEAN, right=merit(rows, "clean_"))
         for rows in (clouds, corrupted)
         if len(rows)
     ]
@@ -42,7 +43,7 @@ def standing(manifest: Manifest, clouds: pd.DataFrame, corrupted: pd.DataFrame) 
         threats = corrupted["corruption"].map(damage_of)
         for name in dict.fromkeys([*DAMAGE, *threats.unique()]):
             rows = corrupted[threats == name]
-            parts.append(rows.assign(kind="damage", threat=name, right=rows["correct"]))
+            parts.append(rows.assign(kind="damage", threat=name, right=merit(rows)))
     if len(clouds):
         parts += audited(manifest.audit, clouds) if manifest.audit else _attacked(clouds)
     rows = pd.concat(part[[*KEYS, "cloud", "label", "right"]] for part in parts if len(part))
@@ -74,12 +75,15 @@ def audited(audit: AuditRecord, clouds: pd.DataFrame) -> Iterator[pd.DataFrame]:
             if threat.has_curve:
                 rows = smallest_found(clouds, threat, str(model))
                 right = rows["smallest"] > threat.stated
+            elif "overlaps" in rows:
+                rows = survivors(clouds[clouds["evaluated_on"] == model], budget).reset_index()
+                right = rows["survives"]
             else:
                 right = rows["clean_correct"] & rows["correct"] & rows["noise_correct"].fillna(True)
             yield rows.assign(kind="attack", threat=name, model=model, defense=NONE, right=right)
 
 
-def scorecard(rows: pd.DataFrame, smallest: pd.DataFrame) -> pd.DataFrame:
+def scorecard(rows: pd.DataFrame, smallest: pd.DataFrame, segments: bool) -> pd.DataFrame:
     """One row for each threat, model and defence of ``standing``.
 
     An interval counts clouds and not their versions, which are not independent of each other.
@@ -87,8 +91,11 @@ def scorecard(rows: pd.DataFrame, smallest: pd.DataFrame) -> pd.DataFrame:
     table = []
     for keys, group in rows.groupby(KEYS, sort=False):
         row: dict[str, Any] = dict(zip(KEYS, keys, strict=True)) | {"clouds": len(group)}
-        figures = group["right"].mean(), *wilson_interval(group["right"].sum(), len(group))
-        row |= {f"accuracy{end}": value for end, value in zip(_FURTHER, figures, strict=True)}
+        if segments:
+            row |= mean("miou", group["right"])
+        else:
+            figures = group["right"].mean(), *wilson_interval(group["right"].sum(), len(group))
+            row |= {f"accuracy{end}": value for end, value in zip(_FURTHER, figures, strict=True)}
         for column, name in (("smallest", "median"), ("length", "median_length")):
             if len(smallest):
                 is_own = (smallest["threat"] == row["threat"]) & (smallest["model"] == row["model"])

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ..pipeline.manifest import NONE
-from ..pipeline.rates import broken_within, survivors, unions
+from ..pipeline.rates import broken_within, survivors, unions, within
 from ..pipeline.results import Results
 
 
@@ -37,6 +37,11 @@ def with_strongest(results: Results) -> pd.DataFrame:
             rows["attacker"] == "oblivious", rows["attack"] + " (adaptive)"
         )
         names = names.where(~is_transfer(rows), names + " made on " + rows["victim"])
+        if "overlaps" in rows:
+            falls = (rows["clean_iou"] - rows["iou"])[within(rows, keys["budget"])[0]]
+            totals = falls.groupby([names, rows["cloud"]]).max().groupby(level=0).sum()
+            strongest.append(totals.idxmax() if (totals > 0).any() else None)
+            continue
         is_lost = broken_within(rows, keys["budget"], with_controls=False) & rows["clean_correct"]
         lost = rows[is_lost].groupby(names[is_lost]).agg({"cloud": "nunique", "l2": "mean"})
         ranked = lost.sort_values(["cloud", "l2"], ascending=[False, True])

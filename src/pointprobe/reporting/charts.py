@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from ..corruptions.registry import SEVERITIES
 from ..pipeline.manifest import NONE
+from ..pipeline.mious import metric_of
 from .analysis import epsilon_of, is_transfer, norm_of, undefended
 from .panels import Chart, Style, set_apart, shortened, styles_of
 from .tables import tested_on
@@ -53,6 +54,10 @@ class _Lines:
             self.axes.vlines(places, low, high, style["color"], lw=0.8, alpha=0.6)
 
 
+def _axis_of(table: pd.DataFrame) -> str:
+    return "mIoU, %" if metric_of(table) == "miou" else "Accuracy, %"
+
+
 def _swatch(colour: str) -> Style:
     return {"color": colour, "lw": 6, "solid_capstyle": "butt"}
 
@@ -64,7 +69,8 @@ def _curve(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
 
 def _from_clean(rows: pd.DataFrame, end: str = "") -> pd.Series:
     """The accuracy by budget, or an end of its interval, from the clean accuracy at zero."""
-    clean, attacked = _curve(rows, [f"clean_accuracy{end}", f"robust_accuracy{end}"]).T.to_numpy()
+    columns = [f"{start}_{metric_of(rows)}{end}" for start in ("clean", "robust")]
+    clean, attacked = _curve(rows, columns).T.to_numpy()
     return pd.Series([clean[0], *attacked], [0, *sorted(epsilon_of(rows["budget"]).unique())])
 
 
@@ -99,6 +105,10 @@ def success_bars(summary: pd.DataFrame) -> Chart:
         source = "" if row["victim"] == row["evaluated_on"] else f"{row['victim']} → "
         seed = f", seed {row['seed']}" if summary["seed"].nunique() > 1 else ""
         labels.append(f"{row['attack']}, {row['budget']}{seed}\n{source}{tested_on(row)}")
+    if "miou" in summary:
+        name, axis = ("left", "Left of the class, %") if "left" in summary else ("miou", "mIoU, %")
+        bars = {name: ("attack", ATTACK), f"noise_{name}": ("noise of the same size", NOISE)}
+        return paired_bars(summary, labels, bars, axis)
     bars = {"success": ("attack", ATTACK), "noise_success": ("noise of the same size", NOISE)}
     return paired_bars(summary, labels, bars, "Success, % of all clouds")
 
@@ -112,6 +122,8 @@ def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame, name: str) ->
     styles |= styles_of([*(d for d in defenses.values() if d != name), *own["attack"]])
     for label, style in styles.items():
         style["lw"] = 1.8 if label in defenses.values() else 0.9
+    if "noise_miou" in summary:
+        styles["noise control"] = _DOTTED | {"marker": "."}
     panels = list(worst.groupby([norm_of(worst["budget"]), "victim"], sort=False))
     chart = Chart(len(panels), max(worst["victim"].nunique(), 3))
     for axes, ((norm, victim), unions) in zip(chart.panels, panels, strict=True):
@@ -121,7 +133,11 @@ def accuracy_by_budget(worst: pd.DataFrame, summary: pd.DataFrame, name: str) ->
         alone = own[(own["victim"] == victim) & own["budget"].isin(unions["budget"])]
         for attack, rows in alone.groupby("attack", sort=False):
             lines.plot(attack, _from_clean(rows))
-        _label_rates(axes, victim, f"Budget ({norm})", "Accuracy, %")
+        if "noise_miou" in summary:
+            rows = undefended(summary[summary["evaluated_on"] == victim])
+            rows = rows[rows["budget"].isin(unions["budget"])]
+            lines.plot("noise control", _from_clean(rows.assign(robust_miou=rows["noise_miou"])))
+        _label_rates(axes, victim, f"Budget ({norm})", _axis_of(worst))
     return chart.finished(styles)
 
 
@@ -222,10 +238,10 @@ def accuracy_by_severity(sets: pd.DataFrame) -> Chart:
     for axes, (corruption, models) in zip(chart.panels, panels, strict=True):
         lines = _Lines(axes, SEVERITIES, styles)
         for model, rows in models.set_index("severity").sort_index().groupby("model"):
-            lines.plot(model, *(100 * rows[f"accuracy{end}"] for end in _ENDS))
-            clean = 100 * rows["clean_accuracy"].iloc[0]
+            lines.plot(model, *(100 * rows[metric_of(sets) + end] for end in _ENDS))
+            clean = 100 * rows[f"clean_{metric_of(sets)}"].iloc[0]
             axes.axhline(clean, ls=":", lw=0.8, color=styles[model]["color"])
-        _label_rates(axes, corruption, "Severity", "Accuracy, %")
+        _label_rates(axes, corruption, "Severity", _axis_of(sets))
     return chart.finished(styles | {"clean": _DOTTED})
 
 

@@ -28,7 +28,7 @@ from .significance import LEVEL
 from .tables import accuracy_name, behind, number, subject_line
 
 _CHANGE = (
-    "Every figure is an accuracy in %, and the change is after minus before, so a positive change "
+    "Every figure is an {} in %, and the change is after minus before, so a positive change "
     "is an improvement."
 )
 _TEST = (
@@ -37,6 +37,11 @@ _TEST = (
     "which is McNemar's where each cloud counts once). A "
     f"change counts as real if p is under {LEVEL} after allowing for the table's number of rows "
     "(Holm's rule). More clouds can show a smaller change."
+)
+_POINT_TEST = (
+    " Gained and lost count the clouds whose IoU rose, and fell. p is how often chance alone would "
+    "give so large a change on these clouds (a paired test, by random signs). A change counts as "
+    f"real if p is under {LEVEL} after allowing for the table's number of rows (Holm's rule)."
 )
 _SMALLEST = (
     "The median size of the smallest attack that breaks a cloud, among those right when clean; "
@@ -54,6 +59,10 @@ class Comparison:
     """
 
     def __init__(self, before: Results, after: Results) -> None:
+        self._metric, self._segments = after.manifest.metric, bool(after.manifest.segmentation)
+        if before.manifest.metric != self._metric:
+            raise InputError("one run is of a classifier, and the other of a segmenter")
+        self._figure = "mIoU" if self._segments else "Accuracy"
         self.runs = {"before": before, "after": after}
         self.models = {
             side: list(run.manifest.models) if run.manifest.scored else run.manifest.subjects
@@ -144,12 +153,14 @@ class Comparison:
         return table.drop(columns="model") if (table["model"] == self.pair).all() else table
 
     def _sentence(self, row: Any) -> str:
-        subject = f"Accuracy on {self._under(row)}"
+        subject = f"{self._figure} on {self._under(row)}"
         if row["kind"] == THREAT:
-            subject = f"Accuracy under {self._words(row).name}"
+            subject = f"{self._figure} under {self._words(row).name}"
         if row["kind"] == BUDGET and row["budget"] != NONE:
             is_worst = accuracy_name(*self.runs.values()) == "worst case"
-            name = "Worst-case accuracy" if is_worst else "Accuracy under these attacks"
+            name = (
+                f"Worst-case {self._metric}" if is_worst else f"{self._figure} under these attacks"
+            )
             subject = f"{name} within {row['budget']}"
         if row["model"] != self.pair or behind(row):
             model = "" if row["model"] == self.pair else f" for {row['model']}"
@@ -175,10 +186,11 @@ class Comparison:
         if not self.is_paired:
             return []
         real = rows[rows["is_real"]].sort_values("change", key=abs, ascending=False)
+        figures = "figures" if self._segments else "accuracies"
         better, worse = (real["change"] > 0).sum(), (real["change"] < 0).sum()
         return [
             f"From {self.names['before']} to {self.names['after']}, {better} of {len(rows)} "
-            f"accuracies got better and {worse} got worse, by more than chance.",
+            f"{figures} got better and {worse} got worse, by more than chance.",
             *(self._sentence(row) for row in real.head(_SENTENCES - 1).to_dict("records")),
         ]
 
@@ -223,7 +235,8 @@ class Comparison:
 
     @property
     def _legend(self) -> str:
-        return _CHANGE + _TEST * self.is_paired
+        test = _POINT_TEST if self._segments else _TEST
+        return _CHANGE.format(self._metric) + test * self.is_paired
 
     def __repr__(self) -> str:
         rows = self.overall
@@ -251,7 +264,7 @@ class Comparison:
                 labels = table["on"] + ("\n" + table["model"] if "model" in table else "")
                 colours = {"before": charts.NOISE, "after": charts.BLUE}
                 bars = {side: (f"{side}: {self.names[side]}", colours[side]) for side in colours}
-                chart = charts.paired_bars(self.overall, list(labels), bars, "Accuracy, %")
+                chart = charts.paired_bars(self.overall, list(labels), bars, f"{self._figure}, %")
                 section.figures["overall"] = chart
             yield section
         if len(self.smallest):
@@ -259,14 +272,16 @@ class Comparison:
             yield Section("The smallest attack", _SMALLEST, tables=tables)
         if len(self.attacks):
             text = "Each attack alone: the clouds that are right both when clean and when attacked."
+            if self._segments:
+                text = "Each attack alone: the lower of each cloud's clean and attacked IoU."
             tables = {"attacks": self._readable(self.attacks).rename(columns={"on": "attack"})}
-            yield Section("Attacks", f"{text} {_CHANGE}", tables=tables)
+            yield Section("Attacks", f"{text} {_CHANGE.format(self._metric)}", tables=tables)
         if len(self.corruptions):
             text = "Each corruption, over the severities that both runs have."
             sets = pd.concat(map(self._severities, self.runs))
             yield Section(
                 "Corruptions",
-                f"{text} {_CHANGE}",
+                f"{text} {_CHANGE.format(self._metric)}",
                 {"accuracy_by_severity": charts.accuracy_by_severity(sets)},
                 {
                     "corruptions": self._readable(self.corruptions).rename(

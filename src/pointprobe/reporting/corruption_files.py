@@ -54,7 +54,7 @@ def read_corrupted(folder: Path, manifest: Manifest) -> tuple[pd.DataFrame, bool
     }
     if not (wanted and path.exists()):
         return pd.DataFrame(), not wanted
-    rows = read_csv(path, _TYPES)
+    rows = read_csv(path, _TYPES | dict.fromkeys(["clean_iou", "iou"], "float64"))
     counts = rows.groupby(SET_KEYS).size().to_dict()
     if not counts or any(wanted.get(key) != count for key, count in counts.items()):
         raise InputError(f"{path} has lost rows; repeat the command that wrote it")

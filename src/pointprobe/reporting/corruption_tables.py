@@ -6,12 +6,13 @@ import pandas as pd
 
 from ..corruptions.registry import BENCHMARKS, SEVERITIES
 from ..pipeline.corruption_rates import MODEL_KEYS, corruption_error
+from ..pipeline.mious import metric_of
 from ..pipeline.results import Results
 from .tables import behind, number, percentage, without_constants
 
-_LEGEND = (
-    "Accuracy is in % of all clouds, by severity. Corruptions are no attacks, and count towards no "
-    "worst case."
+_LEGEND = "Accuracy is in % of all clouds, by severity."
+_POINT_LEGEND = (
+    "mIoU is in %, by severity, over the points that are left. Added ones are not scored."
 )
 _VIEWS = " For occlusion and lidar, a severity is a side to look from."
 _ASSUMPTION = (
@@ -28,14 +29,15 @@ def model_name(row: Any, results: Results) -> str:
 
 
 def legend(results: Results) -> str:
-    text = _LEGEND
+    text = _POINT_LEGEND if results.manifest.segmentation else _LEGEND
+    text += " Corruptions are no attacks, and count towards no worst case."
     if results.corruptions["corruption"].isin(["occlusion", "lidar"]).any():
         text += _VIEWS
     if results.corruption_scores["mce"].notna().any():
         text += _ASSUMPTION
     if results.manifest.model_labelled:
-        labeller = results.manifest.victims[0]
-        text += f" With no labels, accuracy is agreement with the clean predictions of {labeller}."
+        labeller, metric = results.manifest.victims[0], results.manifest.metric
+        text += f" With no labels, {metric} is agreement with the clean predictions of {labeller}."
     return text
 
 
@@ -45,11 +47,11 @@ def by_severity(results: Results) -> pd.DataFrame:
     has_mce = results.corruption_scores["mce"].notna().any()
     for corruption, models in sets.groupby("corruption", sort=False):
         for _, group in models.groupby(MODEL_KEYS, sort=False):
-            first, accuracy = group.iloc[0], group.set_index("severity")["accuracy"]
+            first, accuracy = group.iloc[0], group.set_index("severity")[metric_of(sets)]
             row = {
                 "corruption": corruption,
                 "model": model_name(first, results),
-                "clean": percentage(first, "clean_accuracy"),
+                "clean": percentage(first, f"clean_{metric_of(sets)}"),
                 **{str(s): number(accuracy.get(s), scale=100) for s in SEVERITIES},
                 "mean": number(accuracy.mean(), scale=100),
             }
@@ -59,13 +61,21 @@ def by_severity(results: Results) -> pd.DataFrame:
     return without_constants(pd.DataFrame(table), "model")
 
 
+def _means(row: Any) -> dict[str, str]:
+    if "clean_miou" in row:
+        return {
+            "clean": percentage(row, "clean_miou"),
+            "mIoU": number(1 - row["mean_error"], scale=100),
+        }
+    return {"clean": percentage(row, "clean_accuracy"), "mean error": percentage(row, "mean_error")}
+
+
 def readable_scores(results: Results) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "model": model_name(row, results),
             "under": _scope(row),
-            "clean": percentage(row, "clean_accuracy"),
-            "mean error": percentage(row, "mean_error"),
+            **_means(row),
             "mCE": number(row["mce"], 3),
             "relative mCE": number(row["relative_mce"], 3),
         }
@@ -79,6 +89,11 @@ def headlines(results: Results) -> list[str]:
     scores, lines = results.corruption_scores, []
     for _, group in scores.groupby(MODEL_KEYS, sort=False) if len(scores) else ():
         rows, found = group.to_dict("records"), []
+        if results.manifest.segmentation:
+            means = " and ".join(f"{1 - row['mean_error']:.1%} under {_scope(row)}" for row in rows)
+            name, clean = model_name(rows[0], results), rows[0]["clean_miou"]
+            lines.append(f"The mIoU of {name} is {means}, against {clean:.1%} on the clean clouds.")
+            continue
         for row in rows:
             mce = f" (mCE {row['mce']:.3f})" if pd.notna(row["mce"]) else ""
             found.append(f"{row['mean_error']:.1%} under {_scope(row)}{mce}")

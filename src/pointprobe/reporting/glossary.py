@@ -20,6 +20,12 @@ _WORDS = {
         "95% interval",
         "Where the rate on all such clouds probably lies. More clouds narrow it.",
     ),
+    "IoU": (
+        "m?IoU",
+        "Intersection over union: the points that are both labelled and predicted as a class, "
+        "over those that are either. A cloud's IoU is the mean over its classes, and mIoU the "
+        "mean over the clouds.",
+    ),
     "budget": (
         r"budget|(linf|l2)=\S+",
         "The most that an attack may change a cloud, as in linf=0.04. Where a length has no unit, "
@@ -73,6 +79,14 @@ _WORDS = {
         "The generator first learns to make clouds of a class, and then to fool the victim.",
     ),
 }
+_FOR_SEGMENTERS = {
+    "noise control": "A random change as large as the attack's. Only a fall beyond its own is the "
+    "attack's skill.",
+    "worst case": "The mIoU that is left after the standard suite and the run's other attacks.",
+    "strongest attack": "The one that alone lowers the mIoU most.",
+    "kept": "Which of its steps the attack returned: the last, or the most harmful (strongest).",
+    "targeted": "The attack is after the points of one class.",
+}
 # The columns whose cells begin with the name of an attack, and those that hold users' words only.
 _ATTACK_COLUMNS, _USERS_COLUMNS = ("attack", "strongest attack", "method"), ("class", "commonest")
 
@@ -101,6 +115,8 @@ class Glossary:
         headings = [name for name, _ in columns]
         prose = "\n".join([text, *headings, *(cell for _, cell in cells)])
         found = dict([*_words(prose), *_names(prose, cells), *_measures(headings)])
+        if "IoU" in found:
+            found = {term: _FOR_SEGMENTERS.get(term, said) for term, said in found.items()}
         new = {term: said for term, said in found.items() if (term, said) not in self._seen}
         self._seen |= set(found.items())
         return Terms(new, {term: said for term, said in found.items() if term not in new})

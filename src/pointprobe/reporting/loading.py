@@ -19,6 +19,7 @@ from ..studies.generative.results import JUDGED, Made
 from .corruption_files import read_corrupted, read_failures
 from .generation import QUALITIES, GenerationReport
 from .report import Report
+from .segmentation import read_predictions
 from .sheets import read_csv
 
 _UNFINISHED = "Part of this run has no results; repeat the command that began it."
@@ -57,7 +58,12 @@ def load_run(folder: str | PathLike[str]) -> Any:
     if manifest.kind == "generation":
         return _generation(manifest, folder)
     types = dict.fromkeys(FLAGS, "boolean") | dict.fromkeys(manifest.measures, "float64") | _NUMBERS
-    clouds = _migrated(read_csv(path, types), manifest)
+    if manifest.segmentation:
+        starts = ("", "clean_", "noise_", "shuffled_")
+        numbers = {start + name: "float64" for start in starts for name in ("iou", "left")}
+        clouds = read_csv(path, types | numbers)
+    else:
+        clouds = _migrated(read_csv(path, types), manifest)
     counts = clouds.groupby(ROW_KEYS).size().to_dict()
     wanted = {
         entry: [
@@ -86,6 +92,7 @@ def load_run(folder: str | PathLike[str]) -> Any:
         folder,
         corrupted,
         read_failures(folder),
+        read_predictions(folder, manifest),
     )
 
 

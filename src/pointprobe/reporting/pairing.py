@@ -8,10 +8,10 @@ import pandas as pd
 from ..corruptions.registry import benchmark_of
 from ..pipeline.curves import median
 from ..pipeline.manifest import NONE
-from ..pipeline.rates import ROW_KEYS, survivors, unions
+from ..pipeline.rates import ROW_KEYS, merit, survivors, unions
 from ..pipeline.results import Results
 from ..pipeline.threats import audited, damage_of
-from .significance import beyond_chance, paired_p_value
+from .significance import beyond_chance, paired_p_value, sampled_p_value
 
 CLEAN, BUDGET, BENCHMARK, ATTACK, CORRUPTION = (
     "clean",
@@ -31,12 +31,15 @@ _SAME_SIZE = 0.02
 
 
 def verdicts(run: Results) -> pd.DataFrame:
-    """A row for each version of each cloud of each figure, and whether the model is ``right``."""
+    """A row for each version of each cloud of each figure, and whether the model is ``right``.
+
+    For a segmenter, that is its IoU.
+    """
     columns = [*KEYS, *_VERSIONS, "cloud", "right"]
     parts = [part.reindex(columns=columns, fill_value="") for part in _verdicts(run)]
-    rows = pd.concat(parts, ignore_index=True).dropna(subset="right").astype({"right": bool})
+    rows = pd.concat(parts, ignore_index=True).dropna(subset="right").astype({"right": float})
     # A cloud with several targets is right if it is right under all of them.
-    return rows.groupby(columns[:-1], sort=False)["right"].all().reset_index()
+    return rows.groupby(columns[:-1], sort=False)["right"].min().reset_index()
 
 
 def _verdicts(run: Results) -> Iterator[pd.DataFrame]:
@@ -46,9 +49,9 @@ def _verdicts(run: Results) -> Iterator[pd.DataFrame]:
     for rows in (attacked, corrupted):
         if len(rows):
             clean = rows.drop_duplicates(["model", "defense", "seed", "cloud"])
-            clean = clean[["model", "defense", "seed", "cloud", "clean_correct"]]
-            yield clean.assign(kind=CLEAN, right=clean["clean_correct"])
-    for keys, rows in unions(run.clouds) if len(run.unions) else ():
+            own = clean[["model", "defense", "seed", "cloud"]]
+            yield own.assign(kind=CLEAN, right=merit(clean, "clean_"))
+    for keys, rows in unions(run.clouds) if len(run.unions) and not run.manifest.audit else ():
         found = survivors(rows, keys["budget"]).reset_index().assign(**keys)
         yield found.assign(kind=BUDGET, model=keys["victim"], right=found["survives"])
     if audit := run.manifest.audit:
@@ -59,13 +62,13 @@ def _verdicts(run: Results) -> Iterator[pd.DataFrame]:
             )
     elif len(attacked):
         # A scored set may have no clean clouds.
-        right = attacked["correct"] & attacked["clean_correct"].fillna(True)
+        right = np.fmin(merit(attacked), merit(attacked, "clean_"))
         rows = attacked[[*ROW_KEYS, "model", "cloud"]]
         yield rows.assign(kind=ATTACK, under=rows["attack"], source=rows["victim"], right=right)
     if len(corrupted):
         names = corrupted["corruption"]
         rows = corrupted.assign(
-            right=corrupted["correct"], set=names + corrupted["severity"].astype(str)
+            right=merit(corrupted), set=names + corrupted["severity"].astype(str)
         )
         if audit:
             yield rows.assign(kind=THREAT, under=names.map(damage_of))
@@ -93,7 +96,8 @@ def differences(before: pd.DataFrame, after: pd.DataFrame, is_paired: bool) -> p
         if is_paired:
             gains = now.groupby("cloud")["right"].sum() - then.groupby("cloud")["right"].sum()
             row |= {"gained": (gains > 0).sum(), "lost": (gains < 0).sum(), "clouds": len(gains)}
-            row["p"] = paired_p_value(gains.to_numpy())
+            is_whole = (gains == gains.round()).all()
+            row["p"] = (paired_p_value if is_whole else sampled_p_value)(gains.to_numpy())
         table.append(row | {"sets": then["set"].nunique()})
     return pd.DataFrame(table)
 

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..data import save_set
+from ..errors import InputError
 from ..files import atomic, check_unused
 from ..pipeline.folders import locked, write_manifest
 from ..pipeline.migrations import MANIFEST
@@ -20,8 +21,9 @@ from .corruption_files import corruption_sheets, write_failures
 from .paper_table import PaperTable
 from .paper_tables import paper_tables, write_paper_tables
 from .scorecard import WIDTH, Scorecard, as_html, as_text
+from .segmentation import write_predictions
 from .sheets import write_csv
-from .tables import LEGEND, readable, subject_line
+from .tables import legend, readable, subject_line
 
 _PRINTED_ROWS = 40
 _AUDIT_TABLES = ("scorecard", "smallest_budgets", "curves")
@@ -44,6 +46,7 @@ class Report(Results):
         corruptions: A DataFrame of accuracy by model, defence, seed, corruption and severity.
         corruption_scores: One with each model's mean error and any mCE, by benchmark.
         corrupted: One with a row for each cloud of each row of ``corruptions``.
+        predictions: For a segmenter's ``sets``, each cloud's ``clean`` and ``attacked`` classes.
         notes, doubts: What was found about the set-up, and what makes the figures doubtful.
 
     Example:
@@ -71,7 +74,7 @@ class Report(Results):
                 parts += [name.replace("_", " ").capitalize(), table]
             parts.append(published.LEGEND)
         elif 0 < len(self.summary) <= _PRINTED_ROWS:
-            parts += [readable(self.summary), LEGEND]
+            parts += [readable(self.summary), legend(self)]
         if len(self.corrupted):
             table = corruption_tables.by_severity(self)
             if len(table) > _PRINTED_ROWS:
@@ -128,6 +131,8 @@ class Report(Results):
 
     def paper_tables(self, names: Mapping[str, str] | None = None) -> dict[str, PaperTable]:
         """Tables shaped as papers have them, by name. ``names`` maps our labels to your own."""
+        if self.manifest.segmentation:
+            raise InputError("the papers' tables are of classifiers; a segmenter's are in summary")
         return paper_tables(self, names or {})
 
     def save(self, folder: Path | str) -> None:
@@ -150,9 +155,11 @@ class Report(Results):
             if len(table):
                 write_csv(table, folder / f"{name}.csv")
         write_failures(self, folder)
+        write_predictions(self, folder)
         self.draw(folder)
 
     def draw(self, folder: Path) -> None:
         with atomic(folder / "report.html") as scratch:
             scratch.write_text(self.html(folder), encoding="utf-8")
-        write_paper_tables(self, folder)
+        if not self.manifest.segmentation:
+            write_paper_tables(self, folder)

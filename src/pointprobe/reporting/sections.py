@@ -11,7 +11,16 @@ from ..pipeline.manifest import AuditRecord
 from ..pipeline.results import Results
 from ..pipeline.threats import CLEAN
 from . import analysis, audit_charts, charts, corruption_tables, pictures, published
-from .tables import LEGEND, accuracy_name, number, percentages, readable, readable_worst_case
+from .segmentation import class_table
+from .tables import (
+    LEGEND,
+    accuracy_name,
+    legend,
+    number,
+    percentages,
+    readable,
+    readable_worst_case,
+)
 
 _MOST_BARS, _PICTURED_SETS = 16, 3
 
@@ -31,7 +40,9 @@ class Section:
 
 
 def sections(results: Results) -> Iterator[Section]:
-    if results.manifest.audit:
+    if results.manifest.segmentation and len(results.clouds):
+        yield from _point_sections(results)
+    elif results.manifest.audit:
         yield from _audit_sections(results, results.manifest.audit)
     elif len(results.clouds):
         yield from _attack_sections(results)
@@ -45,6 +56,30 @@ def sections(results: Results) -> Iterator[Section]:
                 "corruption_scores": corruption_tables.readable_scores(results),
                 "accuracy_by_severity": corruption_tables.by_severity(results),
             },
+        )
+
+
+def _point_sections(results: Results) -> Iterator[Section]:
+    summary, worst = results.summary, results.worst_case
+    if len(worst):
+        yield Section(
+            "mIoU against budget",
+            "In %, with 95% intervals as upright lines and in brackets. Each cloud counts with its "
+            "lowest IoU: clean, or after any attack or noise control within the budget. Any thin "
+            "lines are single attacks. A stronger attack may lower the figure.",
+            {"miou_by_budget": charts.accuracy_by_budget(worst, summary, accuracy_name(results))},
+            {"worst_case": readable_worst_case(results)},
+        )
+    attacks = Section("Attacks", legend(results), tables={"attacks": readable(summary)})
+    if len(summary) <= _MOST_BARS:
+        attacks.figures["attacks"] = charts.success_bars(summary)
+    yield attacks
+    if len(worst) and len(classes := class_table(results)):
+        table = percentages(classes, {name: name for name in classes.columns[2:]})
+        yield Section(
+            "By class",
+            "IoU in %, clean and under the attacks within each budget, without a defence.",
+            tables={"by_class": table},
         )
 
 
@@ -139,6 +174,14 @@ def _attack_sections(results: Results) -> Iterator[Section]:
 
 def examples(results: Results) -> dict[str, Figure]:
     """Still pictures of the first sets, for documents; the page has the viewer."""
+    if results.manifest.segmentation:
+        keys = [key for key in results.predictions if key in results.sets.entries]
+        return {
+            f"examples_{place}": pictures.segmented(
+                results.sets[key], pictures.own_rows(results, key), results.predictions[key]
+            )
+            for place, key in enumerate(keys[:_PICTURED_SETS], 1)
+        }
     return {
         f"examples_{place}": pictures.examples(results.sets[key], pictures.own_rows(results, key))
         for place, key in enumerate(list(results.sets)[:_PICTURED_SETS], 1)

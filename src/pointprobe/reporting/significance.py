@@ -23,6 +23,12 @@ def paired_p_value(gains: Sequence[int] | np.ndarray) -> float:
     return min(2 * float(chances[: lesser + 1].sum()), 1.0)
 
 
+def sampled_p_value(gains: np.ndarray, draws: int = 9999) -> float:
+    """The same test for gains that are not whole, such as in IoU, from random signs."""
+    signs = np.random.RandomState(0).choice(np.array([-1, 1], np.int8), (draws, len(gains)))
+    return float(1 + (np.abs(signs @ gains) >= abs(gains.sum()) - 1e-9).sum()) / (1 + draws)
+
+
 def beyond_chance(p_values: Sequence[float] | np.ndarray) -> np.ndarray:
     """Which tests pass by Holm's rule, under which the chance of any false pass is ``LEVEL``."""
     p_values = np.asarray(p_values, float)

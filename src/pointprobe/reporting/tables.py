@@ -7,6 +7,7 @@ import pandas as pd
 
 from ..data.frames import METRES
 from ..pipeline.manifest import NONE
+from ..pipeline.mious import metric_of
 from ..pipeline.rates import DISTANCES
 from ..pipeline.results import Results
 from .analysis import with_strongest
@@ -18,6 +19,26 @@ LEGEND = (
     "points matters: the success of the same clouds in another order. "
     "Distances are means over all clouds; Chamfer adds both directions' mean squared distances."
 )
+
+
+_POINT_LEGEND = (
+    "Figures are in % [95% interval]. mIoU is the mean over the clouds of each one's IoU; by "
+    "class, it is the mean over the {}. Noise: the mIoU after as large a change made at random. "
+    "Shuffled, where the order of the points matters: that of the attacked clouds in another "
+    "order. Distances are means over all clouds."
+)
+
+
+def legend(results: Results) -> str:
+    if (own := results.manifest.segmentation) is None:
+        return LEGEND
+    classes = "categories" if own.has_parts else "classes of points, each counted over all clouds"
+    text = _POINT_LEGEND.format(classes)
+    if own.goal:
+        fate = f"are not taken for {own.goal.target}" if own.goal.target else "keep their label"
+        text += f" Left: the share of the points of {own.goal.hide} that {fate}."
+        text += " Only those points were moved." * own.goal.confine
+    return text
 
 
 def number(value: float, digits: int = 1, scale: float = 1) -> str:
@@ -80,13 +101,15 @@ def without_constants(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
 
 
 def readable_worst_case(results: Results) -> pd.DataFrame:
+    metric = metric_of(results.unions)
     table = pd.DataFrame(
         {
             "model": row["victim"] + behind(row),
             "seed": row["seed"],
             "budget": row["budget"],
-            "clean": percentage(row, "clean_accuracy"),
-            accuracy_name(results): percentage(row, "robust_accuracy", interval=True),
+            "clean": percentage(row, f"clean_{metric}"),
+            accuracy_name(results): percentage(row, f"robust_{metric}", interval=True),
+            **(_by_class(row, "robust_") if metric == "miou" else {}),
             "strongest attack": row["strongest"] if pd.notna(row["strongest"]) else "-",
         }
         for row in with_strongest(results).to_dict("records")
@@ -102,6 +125,40 @@ def _length(row: Any, name: str, digits: int) -> str:
     return f"{row[f'mean_{name}_metres'] / METRES[unit[1]]:.3g} {unit[1]}"
 
 
+def _of_clouds(row: Any) -> dict[str, str]:
+    return {
+        "clean": percentage(row, "clean_accuracy"),
+        "success": percentage(row, "success", interval=True),
+        "if correct": percentage(row, "success_when_correct"),
+        "robust": percentage(row, "robust_accuracy"),
+        "noise": percentage(row, "noise_success"),
+        "shuffled": percentage(row, "shuffled_success"),
+    }
+
+
+def _by_class(row: Any, start: str) -> dict[str, str]:
+    return {
+        "clean by class": percentage(row, "clean_class_miou"),
+        "by class": percentage(row, f"{start}class_miou", interval=True),
+    }
+
+
+def _of_points(row: Any) -> dict[str, str]:
+    found = {
+        "clean": percentage(row, "clean_miou"),
+        "mIoU": percentage(row, "miou", interval=True),
+        "noise": percentage(row, "noise_miou"),
+        "shuffled": percentage(row, "shuffled_miou"),
+    }
+    if not row["targeted"]:
+        return found | _by_class(row, "")
+    return found | {
+        "left clean": percentage(row, "clean_left"),
+        "left": percentage(row, "left", interval=True),
+        "left noise": percentage(row, "noise_left"),
+    }
+
+
 def readable(summary: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame(
         {
@@ -111,12 +168,7 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
             "budget": row["budget"],
             "kept": "-" if pd.isna(row["kept"]) else row["kept"],
             "on": tested_on(row),
-            "clean": percentage(row, "clean_accuracy"),
-            "success": percentage(row, "success", interval=True),
-            "if correct": percentage(row, "success_when_correct"),
-            "robust": percentage(row, "robust_accuracy"),
-            "noise": percentage(row, "noise_success"),
-            "shuffled": percentage(row, "shuffled_success"),
+            **(_of_points(row) if "miou" in row else _of_clouds(row)),
             "L2": _length(row, "l2", 2),
             "Linf": _length(row, "linf", 3),
             "Chamfer": number(row["mean_chamfer"], 5),

@@ -4,6 +4,7 @@
   const data = JSON.parse(find("viewer-data").textContent), { sets, clouds } = data;
   const STOPS = [[135, 148, 163], [226, 170, 48], [222, 64, 38], [176, 58, 214]];
   const MARKS = { fooled: "✗", held: "✓", spoilt: "–" };
+  const RIGHT = ["right", "#8794a3"], WRONG = ["wrong", "#de4026"], UNSCORED = ["not scored", "#c3c9d1"];
   const START = { turn: 0.6, tilt: 0.4, zoom: 1 }, LEAST_ZOOM = 0.5, MOST_ZOOM = 4;
   const figures = [...find("views").children], camera = { ...START };
   let views = [], place = [0, 0];
@@ -20,6 +21,28 @@
   function colour(share) {
     const at = share * (STOPS.length - 1), low = Math.min(Math.floor(at), STOPS.length - 2);
     return `rgb(${STOPS[low].map((value, i) => value + (at - low) * (STOPS[low + 1][i] - value))})`;
+  }
+
+  // A segmenter's points, by their class or by whether that is the label. The key lists the colours.
+  function paint(example) {
+    const mode = find("paint").value, key = new Map();
+    const classes = example.views.map((view) => new Int16Array(bytes(view.classes).buffer));
+    const entry = (own, n) => {
+      if (mode === "class") return data.classes[own] ?? UNSCORED;
+      return classes[0][n] < 0 ? UNSCORED : own === classes[0][n] ? RIGHT : WRONG;
+    };
+    if (mode !== "move") views.forEach((view, i) => {
+      const entries = Array.from(classes[i], entry);
+      view.colours = entries.map(([name, fill]) => key.set(name, fill) && fill);
+    });
+    find("moves").style.display = mode === "move" ? "" : "none";
+    find("key").replaceChildren(...[...key].sort().map(([name, fill]) => {
+      const item = document.createElement("span"), dot = document.createElement("span");
+      dot.textContent = "● ";
+      dot.style.color = fill;
+      item.append(dot, name);
+      return item;
+    }));
   }
 
   function draw() {
@@ -74,6 +97,7 @@
       canvas.ariaLabel = `${view.caption}: ${example.title}`;
       return { canvas, points, colours: points.map((_, n) => colour((shades[n] ?? 0) / 255)) };
     });
+    if (data.classes) paint(example);
     find("verdicts").replaceChildren();
     for (const verdict of example.verdicts) {
       const row = find("verdicts").insertRow();
@@ -128,6 +152,7 @@
   }
   find("set").onchange = (event) => choose(Number(event.target.value), 0);
   find("example").onchange = (event) => choose(place[0], Number(event.target.value));
+  if (data.classes) find("paint").onchange = () => show(...place);
   find("previous").onclick = () => step(-1);
   find("next").onclick = () => step(1);
   find("zoom").oninput = (event) => move({ zoom: event.target.value / camera.zoom });

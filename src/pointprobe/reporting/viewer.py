@@ -18,6 +18,7 @@ from ..errors import InputError
 from ..models.loading import load_network
 from ..pipeline.manifest import NONE, AuditRecord, Evaluator, SetKey
 from ..pipeline.results import Results, rows_of
+from .pictures import class_colours
 from .scorecard.words import counted, describe
 from .tables import tested_on
 
@@ -101,6 +102,8 @@ def gaps_between(before: Tensor, after: Tensor, is_paired: bool) -> tuple[Tensor
 
 
 def viewer_data(results: Results) -> dict[str, Any]:
+    if results.manifest.segmentation:
+        return _segmented(results)
     held = "missed its target" if results.clouds["target"].notna().any() else "held"
     audit = results.manifest.audit
     shown = list(_audited(results, audit) if audit else _attacked(results))
@@ -152,6 +155,57 @@ def viewer_data(results: Results) -> dict[str, Any]:
     if rebuild:
         text += " The attack's own auto-encoder made the third picture."
     return gallery.data(text, ["Model", "Clean", "Attacked"])
+
+
+def _segmented(results: Results) -> dict[str, Any]:
+    """The viewer's data for a segmenter, in which each view has its points' classes."""
+    assert results.manifest.segmentation
+    shown = [own for own in _attacked(results) if own[0] in results.predictions]
+    gallery = Gallery(len(shown), fooled="broken")
+    names: Sequence[str] = ()
+    for key, evaluator, title in shown[: gallery.most_sets]:
+        attacked, entry = results.sets[key], results.sets.entries[key]
+        assert attacked.clean is not None and attacked.point_labels is not None
+        rows, own = rows_of(results.clouds, entry), rows_of(results.clouds, entry, evaluator)
+        outcomes, examples = [FOOLED if is_met else HELD for is_met in own["success"]], []
+        for place in gallery.chosen(outcomes, own["label"].fillna("")):
+            row, before, after = own.iloc[place], attacked.clean[place], attacked.points[place]
+            labels, found = attacked.point_labels[place].numpy(), results.predictions[key][place]
+            moves = gaps_between(before, after, True)[1]
+            views = [
+                gallery.view("Labels", before, None),
+                gallery.view("Clean", before, _score(row, "clean_")),
+                gallery.view(f"Attacked{_size(row)}", after, _score(row), moves),
+            ]
+            for view, classes in zip(views, (labels, *found), strict=True):
+                view["classes"] = b64encode(
+                    thinned(classes, _POINTS).astype("<i2").tobytes()
+                ).decode()
+            examples.append(
+                {
+                    "title": row["id"]
+                    if pd.isna(row["label"])
+                    else f"{row['label']} ({row['id']})",
+                    "outcome": outcomes[place],
+                    "views": views,
+                    "verdicts": [
+                        [tested_on(v), _score(v, "clean_"), _score(v)]
+                        for v in rows.iloc[place :: len(own)].to_dict("records")
+                    ],
+                }
+            )
+        gallery.add(title, outcomes, examples)
+        names = attacked.point_class_names
+    goal = results.manifest.segmentation.goal
+    mark = f"under a tenth of {goal.hide} is left" if goal else "the IoU is under 50%"
+    text = f"✗ marks a cloud on which {mark} after the attack, and ✓ any other."
+    colours = list(zip(names, class_colours(np.arange(len(names))).tolist(), strict=True))
+    return gallery.data(text, ["Model", "Clean", "Attacked"]) | {"classes": colours}
+
+
+def _score(row: Any, start: str = "") -> str:
+    left = row[f"{start}left"]
+    return f"IoU {row[f'{start}iou']:.0%}" + ("" if pd.isna(left) else f", {left:.0%} left")
 
 
 def _attacked(results: Results) -> Iterator[tuple[SetKey, Evaluator, str]]:

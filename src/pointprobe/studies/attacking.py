@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..attacks.core.attack import as_float32
+from ..attacks.core.budgets import check_on_points
 from ..data import Dataset
 from ..data.frames import METRES
 from ..errors import InputError
@@ -19,7 +20,7 @@ from ..pipeline.parts import ADVERSARIAL_TRAINING, Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import AttackSource
 from .checks import OBLIVIOUS, Findings, check_attacks, check_model, note_equivalent
-from .goals import with_goals
+from .goals import with_goals, with_point_goal, with_point_labels
 from .grid import Grid, families, merged_sets
 from .retraining import Retraining
 
@@ -33,6 +34,8 @@ def attack_experiment(
     check: bool,
     tell: Callable[[str], None],
     retraining: Retraining | None = None,
+    hide: str | int | None = None,
+    confine: bool = False,
     measures: Measures = (),
     references: Collection[str] = (),
     **known: Any,
@@ -41,25 +44,38 @@ def attack_experiment(
 
     ``references`` are models that the user did not ask for, so their set-up is not checked.
     """
-    sets, findings = merged_sets(grids), Findings(stop=check, tell=tell)
+    findings = Findings(stop=check, tell=tell)
     victims = list(dict.fromkeys(victim for grid in grids for victim in grid.victims))
     if not any(grid.attacks for grid in grids):
-        if target is not None:
+        if target is not None or hide is not None:
             raise InputError("a target has no effect on corruptions; name an attack too")
         if not all(grid.adaptive for grid in grids):
             raise InputError("corruptions are never adaptive, so that setting has no effect")
         if measures:
             raise InputError("a measure has no effect on corruptions; name an attack too")
     columns = named_measures(measures)
-    parts.load_for(data)
+    parts.load_for(data, takes_segmenters=True)
+    if parts.segments:
+        grids = [_on_points(grid, parts) for grid in grids]
+    elif hide is not None or confine:
+        raise InputError(f"{victims[0]} labels whole clouds, so it has no class of points to hide")
+    else:
+        data = data.without_point_labels()
+    sets = merged_sets(grids)
     data = _unseen(data, parts, findings.notes)
     data = replace(
         data, points=as_float32(data.points), clean=None, clean_features=None, provenance=None
     )
     try_out(columns, data)
-    scorer, is_model_labelled = Scorer(parts, columns), data.labels is None
+    scorer = Scorer(parts, columns)
+    is_model_labelled = (data.point_labels if parts.segments else data.labels) is None
+    if parts.segments:
+        data = with_point_labels(data, victims[0], scorer, sets[0].seed, findings.notes)
     corrupting = _corruption_sources(sets, data, victims[0], scorer)
-    data, numbers = with_goals(data, victims[0], scorer, target, sets[0].seed, findings.notes)
+    if parts.segments:
+        data, numbers = with_point_goal(data, victims[0], hide, target, confine, findings.notes)
+    else:
+        data, numbers = with_goals(data, victims[0], scorer, target, sets[0].seed, findings.notes)
 
     # Each cloud once, however many targets it has.
     distinct = data.select(np.unique(numbers, return_index=True)[1])
@@ -107,6 +123,13 @@ def attack_experiment(
     return experiment
 
 
+def _on_points(grid: Grid, parts: Parts) -> Grid:
+    """With the form of each attack that a segmenter gets."""
+    attacks = {label: parts.attacks[label] for label in grid.attacks}
+    check_on_points(grid.budgets)
+    return replace(grid, attacks=attacks)
+
+
 def unit_note(data: Dataset) -> str:
     radius = data.metres.median() / METRES[data.unit]
     return (
@@ -120,7 +143,7 @@ def _corruption_sources(
 ) -> list[CorruptionSource]:
     """They take each cloud once, whatever targets the attacks have."""
     own = [e.model_copy(update={"clouds": len(data)}) for e in sets if e.source == "corruption"]
-    if own:
+    if own and data.point_labels is None:
         data, _ = with_goals(data, victim, scorer, None, sets[0].seed, [])
     return [CorruptionSource(family, data) for family in families(own)]
 

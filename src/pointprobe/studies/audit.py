@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median_low
 from typing import NamedTuple
 
-from ..attacks import L2, AdvPCPlus, Attack, Budget, Linf, Points, Standard
+from ..attacks import L2, PGD, AdvPCPlus, Attack, Budget, Linf, Points, Standard
 from ..attacks.methods.turning import Turn
 from ..attacks.smallest import FewestAdded, FewestDropped, SmallestMove
 from ..corruptions.registry import BENCHMARKS, parse_corruptions
@@ -30,6 +30,8 @@ _REFERENCES = ("pointnet", "robust")
 _LEAST_ACCURACY = 0.5
 # What the standard suite spends on a cloud that it cannot break.
 _STANDING_PASSES = 400
+# The further sizes of move on a segmenter's curve.
+_CURVE = (0.005, 0.01, 0.02)
 
 
 class _Threat(NamedTuple):
@@ -67,6 +69,15 @@ def _threats(points: int) -> dict[str, _Threat]:
     }
 
 
+def _point_threats() -> dict[str, _Threat]:
+    """For a segmenter, which fails by degrees, and so has no smallest attack that breaks it."""
+    return {
+        "rotation": _Threat(Turn(degrees=30, draws=16), None, 30),
+        "l2": _Threat(Standard(), L2(1), 1),
+        "linf": _Threat(Standard(), Linf(0.04), 0.04),
+    }
+
+
 THREATS = (CLEAN, *DAMAGE, *_threats(1))
 
 
@@ -80,12 +91,12 @@ def audit_experiment(
     device: str,
     tell: Callable[[str], None],
 ) -> Experiment:
-    model.load(len(data.points[0]), device)
-    models = named_models([(name, model)], _references(model, data, device))
+    segments = model.load(len(data.points[0]), device).segments
+    models = named_models([(name, model)], {} if segments else _references(model, data, device))
     victim, *references = models
-    threats = _threats(median_low(map(len, data.points)))
+    threats = _point_threats() if segments else _threats(median_low(map(len, data.points)))
     if not references:
-        del threats["transfer"]
+        threats.pop("transfer", None)
 
     def grid(victims: list[str], attack: Attack, budget: Budget | None, others: list[str]) -> Grid:
         return Grid(victims, {attack.label: attack}, [budget], others, [], [seed])
@@ -100,6 +111,8 @@ def audit_experiment(
         grids.append(grid([victim], threat.attack, threat.budget, []))
         grids += [grid([reference], *threat.check, []) for reference in references]
 
+    if segments:
+        grids += [grid([victim], PGD(steps=10), Linf(size), []) for size in _CURVE]
     has_lengths = data.frame is not None and bool((data.frame.scales != 1).any())
     record = AuditRecord(
         version=VERSION,

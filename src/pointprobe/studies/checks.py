@@ -1,7 +1,7 @@
 """Checks of the set-up before a long run, so that a broken one is not reported as robustness."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from .. import geometry
 from ..attacks import Attack
+from ..attacks.core.criteria import padded
+from ..attacks.core.point_criteria import LowerIoU, criterion_of
 from ..attacks.methods.guide import shared_classes
 from ..data import Dataset
 from ..data.splits import balanced_sample
@@ -21,11 +23,11 @@ from ..models.weights import weights_digest
 from ..pipeline.manifest import Evaluator
 from ..pipeline.scorer import Scorer
 from ..randomness import seeded
-from .diagnosis import SUSPICIOUS, wrong_class_order, wrong_frame
+from .diagnosis import SUSPICIOUS, point_accuracy, wrong_class_order, wrong_frame
 
 OBLIVIOUS = "No attack here knew of the defences, so their rows overstate them."
 
-_SAMPLE = 60
+_SAMPLE, _SAMPLE_POINTS = 60, 2**15
 
 
 @dataclass
@@ -60,7 +62,6 @@ def check_model(
 ) -> None:
     """On the clean clouds ``data``. If ``is_labeller``, their labels are this model's own."""
     classifier, own = scorer.parts.classifier(Evaluator(name)), scorer.renumbered(name, data)
-    assert own.labels is not None
     if not getattr(classifier.model, "card", None):
         findings.notes.append(f"{name} {describe_interface(classifier.interface)}.")
     findings.notes += [f"{name} {note}." for note in classifier.notes]
@@ -79,6 +80,12 @@ def check_model(
     elif not classifier.capabilities.batch_invariant:
         _check_batch(name, classifier, data)
 
+    if classifier.segments:
+        found = scorer.predictions(Evaluator(name), own, seed, is_clean=True)
+        _check_points(name, classifier, own, found, findings, is_labeller)
+        if is_labeller and classifier.is_random:
+            _note_disagreement(name, scorer, own, seed, findings)
+        return
     predictions = scorer.logits(Evaluator(name), data, seed, is_clean=True).argmax(dim=1)
     if is_labeller:
         if len(data) >= 8 and len(predictions.unique()) == 1:
@@ -92,6 +99,12 @@ def check_model(
 
 def check_before_training(name: str, classifier: Classifier, data: Dataset) -> None:
     """Training would undo a wrong frame or class order, and that would pass for a gain."""
+    if classifier.segments:
+        if data.point_labels is not None:
+            sample = in_numbering_of(classifier, _few(data))
+            found = list(classifier.predict(sample.points, sample))
+            _check_points(name, classifier, sample, found, Findings(stop=True), False)
+        return
     sample = _sample(in_numbering_of(classifier, data))
     predictions = classifier.predict(sample.points, sample)
     _check_accuracy(name, classifier, sample, predictions, Findings(stop=True))
@@ -121,6 +134,55 @@ def _check_accuracy(
         )
 
 
+def _check_points(
+    name: str,
+    classifier: Classifier,
+    data: Dataset,
+    predictions: list[Tensor],
+    findings: Findings,
+    is_labeller: bool,
+) -> None:
+    if is_labeller and len(classes := torch.cat(predictions).unique()) == 1:
+        findings.add_fault(
+            f"{name} gives every point the class {data.point_class_names[classes[0]]!r}, and "
+            "there are no labels to check that by. Were its weights loaded? Give --labels"
+        )
+    if classifier.doubts or (accuracy := point_accuracy(predictions, data)) >= SUSPICIOUS:
+        return
+    sample, finding = _few(data), f"only {accuracy:.0%} of the clean points"
+    cause = wrong_frame(classifier, sample, lambda text: findings.tell(f"{name}: {text}"))
+    if cause:
+        text = f"{name} {cause.remedy}: it gets {finding} right, but {cause.evidence}"
+        if cause.is_clear:
+            return findings.add_fault(text, has_cause=True)
+        findings.doubts.append(f"{text}.")
+    if accuracy < 0.5:
+        findings.add_fault(
+            f"{name} gets {finding} right, and no up axis, scale or layout explains it. Were its "
+            "weights loaded, and are its classes in the data's order? These figures say little "
+            "about its robustness"
+        )
+
+
+def _few(data: Dataset) -> Dataset:
+    """Evenly spaced clouds, as many as have about ``_SAMPLE_POINTS`` points."""
+    return data.select(slice(0, None, -(-sum(map(len, data.points)) // _SAMPLE_POINTS)))
+
+
+def _note_disagreement(
+    name: str, scorer: Scorer, data: Dataset, seed: int, findings: Findings
+) -> None:
+    """The clean figure of model-labelled data is 100%, which no other draw reaches."""
+    few = replace(data.select(slice(4)), goal=None)
+    again = padded(scorer.predictions(Evaluator(name), few, seed + 1))
+    criterion = criterion_of(few)
+    assert isinstance(criterion, LowerIoU)
+    findings.doubts.append(
+        f"Another draw of {name} on the clean clouds agrees with its labels to an mIoU of "
+        f"{criterion.score(again).mean():.0%}, so judge an attack against that and its control."
+    )
+
+
 def _sample(data: Dataset) -> Dataset:
     assert data.labels is not None
     return data.select(balanced_sample(data.labels.numpy(), _SAMPLE, 0))
@@ -128,12 +190,15 @@ def _sample(data: Dataset) -> Dataset:
 
 def _check_batch(name: str, classifier: Classifier, data: Dataset) -> None:
     few = data.select(geometry.indices_by_size(data.points)[0][:4])
+    if classifier.segments:  # Scenes are large.
+        few = few.select(slice(max(_SAMPLE_POINTS // len(few.points[0]), 2)))
     origin = classifier.origin(few)
     with frozen(classifier.model), seeded(0), torch.no_grad():
         together = classifier.attack_logits(origin.clean, origin, 0)
         rows = [slice(row, row + 1) for row in range(len(few))]
         alone = torch.cat([classifier.attack_logits(origin.clean[r], origin[r], 0) for r in rows])
-    differs = (alone.softmax(dim=1) - together.softmax(dim=1)).abs().amax(dim=1) > 0.01
+    gaps = (alone.softmax(dim=-1) - together.softmax(dim=-1)).abs().amax(dim=-1)
+    differs = gaps.view(len(few), -1).mean(dim=1) > 0.01
     if differs.sum() > len(few) / 2:  # Most, not any: rounding can tip one neighbour graph.
         raise InputError(
             f"{name} scores a cloud differently alone and in a batch: was it exported in "

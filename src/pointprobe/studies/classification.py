@@ -7,6 +7,7 @@ import pandas as pd
 from torch import Tensor
 
 from ..data import Dataset, load_data, modelnet
+from ..errors import InputError
 from ..models import Classifier
 
 
@@ -14,6 +15,8 @@ def classify_files(
     classifier: Classifier, files: Sequence[Path], *, points: int | None, up: str | None, top: int
 ) -> tuple[pd.DataFrame, list[str]]:
     """The ``top`` classes of every cloud, and a line for each file whose up axis is in doubt."""
+    if classifier.segments:
+        raise InputError("this model labels points, not clouds; `evaluate` saves its predictions")
     rows, doubts, usual = [], [], classifier.interface.points
     for file in files:
         data = load_data(file, points=points, default_points=usual, up=up)

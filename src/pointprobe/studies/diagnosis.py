@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..attacks.core.criteria import logit_of
 from ..data import Dataset
+from ..data.point_labels import IGNORED
 from ..models import Classifier, adapt
 from ..models.interface import Normalisation
 
@@ -30,18 +32,28 @@ class _Fit(NamedTuple):
     likelihood: float
 
 
+def point_accuracy(predictions: list[Tensor], data: Dataset) -> float:
+    assert data.point_labels is not None
+    labels = torch.cat(list(data.point_labels))
+    return (torch.cat(predictions) == labels)[labels != IGNORED].double().mean().item()
+
+
 def wrong_frame(
     classifier: Classifier, sample: Dataset, tell: Callable[[str], None]
 ) -> Cause | None:
     """Another up axis, normalisation or layout that suits the model better."""
-    labels = sample.labels
-    assert labels is not None
+    labels: Any = sample.labels
+    # A segmenter's fit is in % of the points.
+    count = 100 if classifier.segments else len(sample)
 
     def fit(change: dict[str, Any]) -> _Fit:
         try:
             logits = adapt(classifier, **change).verdict_logits(sample.points, sample)
         except Exception:  # The model cannot take this form, so it is not the cause.
             return _Fit(0, -np.inf)
+        if classifier.segments:
+            share = point_accuracy([own.argmax(dim=1) for own in logits], sample)
+            return _Fit(round(count * share), share)
         own = logit_of(logits.softmax(dim=1), labels)
         return _Fit(int((logits.argmax(dim=1) == labels).sum()), own.mean().item())
 
@@ -63,12 +75,12 @@ def wrong_frame(
             if value != getattr(classifier.interface, setting)
         ]
         found, option = max(((fit(change | one), one) for one in options), key=lambda pair: pair[0])
-        if found.right <= best.right + (len(sample) > 10) or found.likelihood <= best.likelihood:
+        if found.right <= best.right + (count > 10) or found.likelihood <= best.likelihood:
             break
         change, best = change | option, found
         del choices[next(iter(option))]
 
-    gain, count = best.right - before.right, len(sample)
+    gain = best.right - before.right
     is_clear = gain >= max(_CLEAR_GAIN * count, min(_GAINED_CLOUDS, count / 2), 2)
     if not is_clear and gain < max(_POSSIBLE_GAIN * count, 2):
         return None

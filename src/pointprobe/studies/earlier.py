@@ -17,7 +17,7 @@ def is_same_run(experiment: Experiment, earlier: Results) -> bool:
     new, old = experiment.manifest, earlier.manifest
     if not old.resumable or old.kind != "attack" or any(entry.is_suite for entry in new.sets):
         return False
-    if any("guide" in settings for settings in new.settings.values()):
+    if new.segmentation or any("guide" in settings for settings in new.settings.values()):
         return False
     if (old.data.sha256, old.data.goals_sha256) != (new.data.sha256, new.data.goals_sha256):
         return False

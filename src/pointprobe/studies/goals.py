@@ -10,6 +10,7 @@ from torch import Tensor
 from ..attacks.core.attack import checked_targets
 from ..data import Dataset
 from ..data.classes import number_of
+from ..data.point_labels import IGNORED, PointGoal
 from ..errors import InputError
 from ..pipeline.manifest import Evaluator
 from ..pipeline.scorer import Scorer
@@ -55,6 +56,49 @@ def with_goals(
             f"{(~other).sum()} clouds already belong to their target class, and are left out."
         )
     return data.select(other), numbers[other]
+
+
+def with_point_labels(
+    data: Dataset, victim: str, scorer: Scorer, seed: int, notes: list[str]
+) -> Dataset:
+    """The clouds that have points to score, in the classes of the segmenter ``victim``."""
+    data = scorer.renumbered(victim, replace(data, targets=None, goal=None))
+    if data.point_labels is None:
+        notes.append(f"The data has no point labels, so it is model-labelled by {victim}.")
+        labels = scorer.predictions(Evaluator(victim), data, seed, is_clean=True)
+        return replace(data, point_labels=labels)
+    is_scored = np.array([bool((labels != IGNORED).any()) for labels in data.point_labels])
+    if not is_scored.any():
+        raise InputError(f"every point of {data.name} is ignored, so there is nothing to score")
+    if not is_scored.all():
+        notes.append(f"{(~is_scored).sum()} clouds have only ignored points, and are left out.")
+    return data.select(is_scored)
+
+
+def with_point_goal(
+    data: Dataset, victim: str, hide: Any, target: Any, confine: bool, notes: list[str]
+) -> tuple[Dataset, np.ndarray]:
+    """As ``with_goals``, for a segmenter. The clouds that lack the class to ``hide`` go."""
+    if hide is None:
+        if target is not None or confine:
+            raise InputError("on a segmenter, --target and --confine need a class to --hide")
+        return data, np.arange(len(data))
+    names = data.point_class_names
+    hidden = number_of(hide, names, victim)
+    aim = None if target is None else number_of(target, names, victim)
+    if aim == hidden:
+        raise InputError(f"the points of {names[hidden]} already belong to their target class")
+    assert data.point_labels is not None
+    has_class = np.array([bool((labels == hidden).any()) for labels in data.point_labels])
+    if not has_class.any():
+        raise InputError(f"no point of these clouds belongs to {names[hidden]}")
+    if not has_class.all():
+        notes.append(f"{(~has_class).sum()} clouds have no {names[hidden]}, and are left out.")
+    data = data.select(has_class)
+    if aim is not None and (parts := data.parts(names)) is not None and not parts[:, aim].all():
+        raise InputError(f"{names[aim]} is a part of another category than {names[hidden]}")
+    goal = PointGoal(names[hidden], None if aim is None else names[aim], confine)
+    return replace(data, goal=goal), np.flatnonzero(has_class)
 
 
 def _targets(target: Any, data: Dataset, victim: str, seed: int) -> Tensor | None:

@@ -1,6 +1,6 @@
 """Classifying clouds that were attacked before, by pointprobe or by another tool."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..attacks import ATTACKS, Attack
 from ..data import Dataset
@@ -22,11 +22,15 @@ class SavedSet(Source):
 
 
 def scoring_experiment(parts: Parts, data: Dataset, measures: Measures = ()) -> Experiment:
-    if data.labels is None:
+    parts.load_for(data, takes_segmenters=True)
+    if not parts.segments:
+        data = data.without_point_labels()
+    elif "attack" not in (data.provenance or {}):  # Nothing says which clean point is which.
+        data = replace(data, clean=None, clean_features=None)
+    if (data.point_labels if parts.segments else data.labels) is None:
         raise InputError(
             f"{data.name} has no labels, so nothing counts as a success; give --labels"
         )
-    parts.load_for(data)
     columns = named_measures(measures)
     try_out(columns, data, has_clean=data.clean is not None)
     provenance, scorer = data.provenance or {}, Scorer(parts, columns)

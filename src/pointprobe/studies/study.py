@@ -36,6 +36,7 @@ class Data(Settings):
     up: str | None = None
     labels: str | None = None
     classes: list[str] = Field(default=[])
+    ignore: list[str | int] = Field(default=[])
     unit: str = "m"
     seed: int = 0
 
@@ -82,6 +83,8 @@ class Study(Block):
     paper: list[str] = Field(default=[])
     data: Data = Data()
     target: str | int | None = None
+    hide: str | int | None = None
+    confine: bool = False
     measures: list[str] = Field(default=[])
     check: bool = True
     model: dict[str, Model] = Field(default={})
@@ -140,6 +143,8 @@ class Study(Block):
             grids,
             data,
             target=self.target,
+            hide=self.hide,
+            confine=self.confine,
             check=self.check,
             tell=tell,
             retraining=retraining,

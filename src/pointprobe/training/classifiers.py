@@ -39,7 +39,7 @@ Shift = Annotated[Weight, Field(description="The most by which a cloud moves alo
 Jitter = Annotated[Weight, Field(description="The deviation of the noise on each coordinate.")]
 
 
-_WATCHING_STEPS = 10
+WATCHING_STEPS = 10
 
 
 class AccuracyRecipe(Recipe):
@@ -72,7 +72,7 @@ class ClassifierRecipe(AccuracyRecipe):
         self, model: nn.Module, data: Dataset, hardening: Hardening, budget: Budget
     ) -> Tensor:
         with hardening.victim(model) as victim:
-            attacked = hardening.attacked(victim, data, budget, 0, _WATCHING_STEPS)
+            attacked = hardening.attacked(victim, data, budget, 0, WATCHING_STEPS)
             return victim.predict(attacked, data) == labelled(data)[1].cpu()
 
     def _logits(self, model: Any, points: Tensor, batch: Dataset) -> tuple[Tensor, Tensor | float]:
@@ -95,8 +95,8 @@ class ClassifierRecipe(AccuracyRecipe):
         points = points + self.shift * uniform(points, count, 1, 3)
         if self.jitter:
             points = points + self.jitter * torch.randn(points.shape).clamp(-5, 5).to(points)
-        features: Any = batch.features
-        return with_clouds(batch, points, None if features is None else features[:, chosen])
+        rows: Any = batch.features, batch.point_labels
+        return with_clouds(batch, points, *(None if x is None else x[:, chosen] for x in rows))
 
 
 class NetworkRecipe(SparseRecipe, ClassifierRecipe):

@@ -27,7 +27,7 @@ from ..models.interface import ALL_FEATURES, Model
 from ..models.modes import frozen, switch_mode
 from ..models.probing import as_classifier
 from ..models.weights import (
-    build,
+    build_for,
     halved,
     load_weights,
     save_state,
@@ -35,10 +35,10 @@ from ..models.weights import (
     weights_digest,
 )
 from ..randomness import seeded
-from .hardening import Hardening, hardening
+from .hardening import Hardening, for_segmenter, hardening
 from .loop import Progress, Run, as_begun, command_as_begun, hardens_as_released, measure
 from .recipe import Recipe
-from .recipes import OWN_MODEL, RECIPES
+from .recipes import OWN_MODEL, OWN_SEGMENTER, RECIPES
 from .splits import stacked_split, with_trained_classes
 
 _HARDENING_EPOCHS = {"online": 9, "fixed": 2}
@@ -99,6 +99,8 @@ def train(
         64
     """
     out, threats = Path(out), (adversarial, attack, budget, examples, corruptions)
+    if not (isinstance(architecture, str) or gan_in(architecture)):
+        architecture = adapt(architecture, probe_points=len(data.points[0]))
     adversary = adversary_of(architecture, out, len(data.points[0]), *threats)
     recipe = plan(architecture, out, epochs, start, adversary, victim is not None, settings)
     check_whole("seed", seed, 0)
@@ -106,7 +108,9 @@ def train(
     if len(data) < 2:
         raise InputError("training needs at least two clouds")
     given = {"train": data, "validation": validation, "test": test}
-    splits = {k: stacked_split(v, recipe.needs_labels) for k, v in given.items() if v is not None}
+    splits = {k: _for(recipe, v) for k, v in given.items() if v is not None}
+    data = splits["train"]
+    splits = {name: stacked_split(split, recipe.needs_labels) for name, split in splits.items()}
     if recipe.drops_unseen_classes:
         splits = with_trained_classes(splits)
     options = (
@@ -121,6 +125,8 @@ def train(
         opponent, card = None, None
         if victim is not None:
             opponent = _victim(victim, len(data.points[0]), device)
+            if opponent.segments:
+                raise InputError("the victim labels points, and this needs one that labels clouds")
             stack.enter_context(frozen(opponent.model))
             splits = {name: in_numbering_of(opponent, split) for name, split in splits.items()}
             identity["victim"] = weights_digest(opponent.model)
@@ -129,6 +135,8 @@ def train(
             card = _card(architecture, data, splits["train"], options)
             card = _with_features(card, features, data)
             model, card = _built_in(card, recipe, start)
+            if recipe.segments:
+                splits = {name: in_numbering_of(adapt(model), own) for name, own in splits.items()}
             is_from_bundled = start is not None and not Path(start).exists()
             command = (
                 command_as_begun(card.command, checkpoint) if is_from_bundled else card.command
@@ -158,6 +166,20 @@ def train(
     )
 
 
+def _for(recipe: Recipe, data: Dataset) -> Dataset:
+    if recipe.segments and data.point_labels is None:
+        raise InputError(f"{data.name} has no point labels to train a segmenter on")
+    return data if recipe.segments else data.without_point_labels()
+
+
+def _recipe_of(architecture: str | nn.Module) -> Recipe:
+    if isinstance(architecture, str):
+        return look_up("architecture", architecture, RECIPES)
+    if gan := gan_in(architecture):
+        return RECIPES["advgcgan-plus" if gan.variational else "advgcgan"]
+    return OWN_SEGMENTER if getattr(architecture, "segments", False) else OWN_MODEL
+
+
 @contextmanager
 def _sole_writer(out: Path) -> Iterator[None]:
     lock, is_ours = out.with_suffix(".lock"), False
@@ -179,7 +201,9 @@ def adversary_of(
     architecture: str | nn.Module, out: Path, points: int, form: str | None, *threats: Any
 ) -> Hardening | None:
     """``threats`` are the attack, the budgets, the examples and the corruptions, as given."""
-    if not (isinstance(architecture, str) and getattr(RECIPES.get(architecture), "hardens", False)):
+    if _recipe_of(architecture).segments:
+        return for_segmenter(hardening(form, *threats, points=points), is_chosen=bool(threats[1]))
+    if not _recipe_of(architecture).hardens:
         is_old = form == "online" and hardens_as_released(out.with_suffix(".checkpoint"))
         return hardening(form, *threats, points=points, as_released=is_old)
     adversary = hardening(form or "online", *threats, points=points, usual_corruptions=())
@@ -199,13 +223,11 @@ def plan(
 ) -> Recipe:
     """The recipe, after every check that needs no data."""
     is_own = not isinstance(architecture, str)
-    recipe = OWN_MODEL if is_own else look_up("architecture", str(architecture), RECIPES)
-    if gan := gan_in(architecture):
-        recipe = RECIPES["advgcgan-plus" if gan.variational else "advgcgan"]
+    recipe = _recipe_of(architecture)
     name = "your model" if is_own else architecture
     if is_own and start is not None:
         raise InputError("your own model goes on from its own weights: give --weights, not --start")
-    if adversary and recipe.metric != "accuracy":
+    if adversary and not (recipe.metric == "accuracy" or recipe.segments):
         raise InputError(f"only a classifier can be trained adversarially, not {name}")
     if has_victim != recipe.needs_victim:
         raise InputError(f"{name} takes no --victim" if has_victim else f"{name} needs a --victim")
@@ -238,11 +260,14 @@ def _victim(victim: Model | str | Path, points: int, device: str) -> Classifier:
 def _card(architecture: str, given: Dataset, data: Dataset, options: str) -> Card:
     """``data`` is what was ``given``, in the network's own classes."""
     count = 1 if data.labels is None else int(data.labels.max()) + 1
+    names = data.class_names
+    if data.point_labels is not None:
+        names, count = data.point_class_names, max(int(own.max()) for own in data.point_labels) + 1
     is_modelnet = given.class_names == modelnet.CLASS_NAMES and not given.synthetic
     return Card(
         format_version=3 if architecture == "advgcgan" else 1,
         architecture=architecture,
-        class_names=data.class_names or tuple(map(str, range(count))),
+        class_names=names or tuple(map(str, range(count))),
         points=min(len(data.points[0]), DESIGN_POINTS),
         command=f"pointprobe train {architecture} {options}",
         data=f"{data.name}: {len(data)} {'synthetic ' if data.synthetic else ''}training clouds",
@@ -267,9 +292,9 @@ def _with_features(card: Card, features: Sequence[str], data: Dataset) -> Card:
 
 
 def _built_in(card: Card, recipe: Recipe, start: Path | str | None) -> tuple[Any, Card]:
-    arguments = {"features": len(card.features)} if card.features else {}
-    network = build(card.architecture, len(card.class_names), **arguments)
-    network.card = card if card.features else None  # It scales its features by the card.
+    network = build_for(card)
+    # It scales its features by the card, and a segmenter finds its parts there.
+    network.card = card if card.features or recipe.segments else None
     if start is None:
         recipe.prepare(network)
         return network, card
@@ -278,7 +303,7 @@ def _built_in(card: Card, recipe: Recipe, start: Path | str | None) -> tuple[Any
     if (
         theirs is None
         or (theirs.architecture, list(theirs.features)) != (card.architecture, list(card.features))
-        or (recipe.needs_labels and theirs.class_names != card.class_names)
+        or ((recipe.needs_labels or recipe.segments) and theirs.class_names != card.class_names)
     ):
         raise InputError(
             f"{start} is not a {card.architecture} network for these classes and features"
@@ -287,7 +312,7 @@ def _built_in(card: Card, recipe: Recipe, start: Path | str | None) -> tuple[Any
     network.trained_on = getattr(earlier, "trained_on", frozenset())
     command = f"{theirs.command} && {card.command} --start {Path(start).name}"
     card = card.model_copy(update={"command": command, "features": theirs.features})
-    network.card = card if card.features else None
+    network.card = network.card and card
     return network, card
 
 

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from ..acceleration import Equivalent
 from ..architectures.network import DESIGN_POINTS
-from ..attacks import L2, PGD, Adv3D, Attack, Budget, Linf, Points, Task, Untargeted
-from ..attacks.core.budgets import Ball, parse_budget
+from ..attacks import L2, PGD, Adv3D, Attack, Budget, Linf, Points, Task
+from ..attacks.core.budgets import Ball, check_on_points, parse_budget
 from ..attacks.core.judge import enforced
+from ..attacks.core.point_criteria import criterion_of
 from ..attacks.registry import parse_attack
 from ..corruptions.applying import corrupted_set
 from ..corruptions.registry import parse_corruptions
@@ -83,11 +84,12 @@ class Hardening:
     def attacked(
         self, victim: Classifier, data: Dataset, budget: Budget, seed: int, steps: int = _STEPS
     ) -> Clouds:
-        assert data.labels is not None
         attack = self.attack
         if attack is None or not isinstance(budget, attack.budget_kinds):
             attack = quick_attack(budget, steps)
-        task = Task.of(victim, data, Untargeted(data.labels), range(len(data)), seed)
+        task = Task.of(
+            victim, data, criterion_of(replace(data, targets=None)), range(len(data)), seed
+        )
         return enforced(data, attack.propose(task, budget), budget)
 
     def fixed_examples(self, model: nn.Module, data: Dataset, seed: int) -> dict[str, Any]:
@@ -100,9 +102,12 @@ class Hardening:
         return {"positions": positions, "points": points}
 
     def mixed(self, model: nn.Module, batch: Dataset) -> Tensor:
-        """The clouds of ``batch`` [B, N, 3 + F], some attacked and some corrupted."""
+        """The clouds of ``batch`` [B, N, 3 + F], some attacked and some corrupted.
+
+        Any point labels follow as a last channel.
+        """
         origin, size = adapt(model).origin(batch), len(batch.points[0])
-        clouds = list(origin.with_features(origin.clean))
+        clouds = list(_with_labels(origin.with_features(origin.clean), batch))
         if self.form != "online" or len(batch) < 2:
             return torch.stack(clouds)
         half, seed = len(batch) // 2, int(torch.randint(2**31, ()))
@@ -115,7 +120,8 @@ class Hardening:
                 allowed = budget if is_ball else Points(round(MORE_POINTS * budget.epsilon))
                 found = self.attacked(victim, batch.select(rows), allowed, seed)
                 for row, cloud in zip(rows, found, strict=True):
-                    clouds[row] = origin[[row]].with_features(cloud[None], is_ball)[0]
+                    moved = origin[[row]].with_features(cloud[None], is_ball)
+                    clouds[row] = _with_labels(moved, batch, slice(row, row + 1))[0]
         damaged = range(half, half + max(half // 2, 1)) if self.budgets else range(half)
         for row in damaged if self.corruptions else ():
             clouds[row] = self.corrupted(victim, batch.select([row]))
@@ -127,7 +133,12 @@ class Hardening:
         name, severity = choices[int(torch.randint(len(choices), ()))]
         damaged = corrupted_set(cloud, name, severity, int(torch.randint(2**31, ())))
         own = classifier.origin(replace(damaged, clean=None, clean_features=None))
-        return own.with_features(own.clean)[0]
+        return _with_labels(own.with_features(own.clean), damaged)[0]
+
+
+def _with_labels(clouds: Tensor, data: Dataset, rows: slice = slice(None)) -> Tensor:
+    labels: Any = data.point_labels
+    return clouds if labels is None else torch.cat([clouds, labels[rows, :, None].to(clouds)], 2)
 
 
 def _as_in_training(model: nn.Module) -> None:
@@ -182,6 +193,17 @@ def hardening(
     if attack:
         attack.check([b for b in budgets if isinstance(b, attack.budget_kinds)] or budgets)
     return Hardening(form, attack, budgets, tuple(corruptions), is_watched=not as_released)
+
+
+def for_segmenter(adversary: Hardening | None, *, is_chosen: bool) -> Hardening | None:
+    """With only the budgets that move points. Any other is refused, if the user chose it."""
+    if adversary is None:
+        return None
+    budgets = tuple(own for own in adversary.budgets if is_chosen or isinstance(own, Ball))
+    check_on_points(budgets)
+    return replace(
+        adversary, attack=adversary.attack and adversary.attack.on_points(), budgets=budgets
+    )
 
 
 def _fixed(

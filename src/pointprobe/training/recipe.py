@@ -54,6 +54,7 @@ class Recipe(Settings):
     metric: ClassVar[str] = "accuracy"
     # Whether the network knows only the classes of which it saw clouds.
     drops_unseen_classes: ClassVar[bool] = False
+    segments: ClassVar[bool] = False
     needs_victim: ClassVar[bool] = False
     # Whether it always trains adversarially, with an attack of its own.
     hardens: ClassVar[bool] = False
@@ -104,7 +105,7 @@ class Recipe(Settings):
     def withstands(
         self, model: nn.Module, data: Dataset, hardening: Hardening, budget: Budget
     ) -> Tensor:
-        """Which clouds a classifier gets right under a quick attack: [B], on the CPU."""
+        """Which clouds a classifier gets right under a quick attack, or their IoU: [B]."""
         raise NotImplementedError
 
 
@@ -155,10 +156,21 @@ def logits_of(classifier: Classifier, points: Tensor, batch: Dataset) -> Tensor:
     return logits.to(points.device)
 
 
-def with_clouds(batch: Dataset, points: Tensor, features: Tensor | None = None) -> Dataset:
+def with_clouds(
+    batch: Dataset,
+    points: Tensor,
+    features: Tensor | None = None,
+    point_labels: Tensor | None = None,
+) -> Dataset:
     """The batch's labels and frames, for other clouds."""
     names = () if features is None else batch.feature_names
-    return replace(batch, points=points.detach(), features=features, feature_names=names)
+    return replace(
+        batch,
+        points=points.detach(),
+        features=features,
+        feature_names=names,
+        point_labels=point_labels,
+    )
 
 
 def uniform(like: Tensor, *shape: int) -> Tensor:

@@ -21,6 +21,7 @@ from .recipe import (
     uniform,
 )
 from .robust import RobustRecipe
+from .segmenters import NetworkSegmenterRecipe, OwnSegmenterRecipe
 
 # Upsampled points closer together than this repel each other.
 _CROWDED = 0.03
@@ -107,6 +108,9 @@ RECIPES = {
         jitter=0,
     ),
     "robust": RobustRecipe(epochs=90),
+    "pointnet2-seg": NetworkSegmenterRecipe(
+        epochs=60, batch_size=16, sparse_until=(0.6, 0.88), turned_share=0, shift=0.05
+    ),
     "autoencoder": ReconstructionRecipe(
         epochs=160,
         learning_rate=4e-3,
@@ -137,4 +141,4 @@ RECIPES = {
     "r-gan": PriorRecipe(epochs=50),
     "l-gan": PriorRecipe(epochs=50),
 }
-OWN_MODEL = OwnModelRecipe()
+OWN_MODEL, OWN_SEGMENTER = OwnModelRecipe(), OwnSegmenterRecipe()

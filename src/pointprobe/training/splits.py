@@ -18,7 +18,15 @@ def stacked_split(data: Dataset, needs_labels: bool) -> Dataset:
         raise InputError("training needs clouds of equal size")
     points = data.points if isinstance(data.points, Tensor) else torch.stack(list(data.points))
     features = None if data.features is None else geometry.stacked(data.features)
-    return replace(data, points=points.float(), features=features, clean=None, clean_features=None)
+    labels = None if data.point_labels is None else geometry.stacked(data.point_labels)
+    return replace(
+        data,
+        points=points.float(),
+        features=features,
+        point_labels=labels,
+        clean=None,
+        clean_features=None,
+    )
 
 
 def with_trained_classes(splits: dict[str, Dataset]) -> dict[str, Dataset]:

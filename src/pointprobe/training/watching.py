@@ -60,14 +60,14 @@ class Watch:
         return self.best["epoch"]
 
     def _right(self, batch: Dataset) -> Tensor:
-        """[B, 1 + budgets]: whether each cloud is right when clean, and then within each."""
+        """[B, 1 + budgets]: whether each cloud is right, or its IoU, clean and within each."""
         model, recipe = self.model, self.recipe
         batch = replace(batch, points=stacked(batch).to(next(model.parameters()).device))
         switch_mode(model, False)
         with torch.no_grad():
             clean = recipe.score(model, stacked(batch), batch)
         attacked = [
-            clean & recipe.withstands(model, batch, self.hardening, budget)
+            clean.minimum(recipe.withstands(model, batch, self.hardening, budget))
             for budget in self.hardening.budgets
         ]
         return torch.stack([clean, *attacked], dim=1)

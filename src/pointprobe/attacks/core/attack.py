@@ -11,21 +11,23 @@ from torch import Tensor
 from ... import geometry
 from ...architectures.capabilities import capabilities_of
 from ...data import Dataset
-from ...data.dataset import checked_labels
+from ...data.dataset import checked_labels, checked_point_labels
 from ...errors import InputError, check_whole
 from ...geometry import Clouds
 from ...models import Classifier
 from ...models.accelerating import accelerated
+from ...models.classes import in_numbering_of
 from ...models.interface import Model
 from ...models.modes import deterministic, frozen
 from ...models.probing import as_classifier
 from ...randomness import seeded
 from ...settings import Settings, with_section
-from .budgets import Ball, Budget
+from .budgets import Ball, Budget, check_on_points
 from .confirming import confirmed
 from .controls import matched_noise
 from .criteria import Criterion, criterion_for
 from .judge import Proposal, Result, judge, masking_doubt
+from .point_criteria import criterion_of
 from .task import Task
 
 # The most points in one task, which bounds what an attack may keep for each of its clouds.
@@ -59,6 +61,8 @@ class Attack(Settings):
     is_suite: ClassVar[bool] = False
     # Whether it looks for each cloud's smallest budget, and tests the gradient at every cloud.
     finds_smallest: ClassVar[bool] = False
+    # Whether it serves a model that labels points. Each built-in attack says so for itself.
+    serves_segmenters: ClassVar[bool] = False
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
@@ -73,6 +77,7 @@ class Attack(Settings):
         *,
         budget: Budget | None = None,
         target: Any = None,
+        categories: Any = None,
         seed: int = 0,
     ) -> Result:
         """Attack ``model``, which is left as it was.
@@ -80,12 +85,15 @@ class Attack(Settings):
         Args:
             model: A module or function from [B, N, 3] to logits [B, K].
             points: Clouds [B, N, 3], or a list of [N, 3], z up and within the unit sphere.
-            labels: Their true classes [B], or a ``Criterion``.
+            labels: Their true classes [B], a segmenter's [B, N], or a ``Criterion``.
             budget: How far each cloud may change.
             target: One class, or one a cloud, which makes the attack targeted.
+            categories: For a segmenter of parts, each object's category [B].
             seed: The same seed gives the same clouds.
         """
-        return self.sweep(model, points, labels, budgets=[budget], target=target, seed=seed)[0]
+        return self.sweep(
+            model, points, labels, budgets=[budget], target=target, categories=categories, seed=seed
+        )[0]
 
     @torch.inference_mode(False)
     def sweep(
@@ -96,6 +104,7 @@ class Attack(Settings):
         *,
         budgets: Sequence[Budget | None],
         target: Any = None,
+        categories: Any = None,
         seed: int = 0,
     ) -> list[Result]:
         """The results of one call a budget, for less work where the attack can share it."""
@@ -103,9 +112,14 @@ class Attack(Settings):
         check_whole("seed", seed, 0)
         if any(budget and budget.unit for budget in budgets):
             raise InputError("bare clouds have no units; give such a budget to evaluate")
-        data = Dataset(as_float32(Dataset(points).points))
+        data = Dataset(as_float32(Dataset(points).points), categories)
         classifier = as_classifier(model, len(points[0]))
-        criterion = _checked_criterion(labels, target, len(data), classifier.class_count(data))
+        if classifier.segments:
+            criterion = _point_criterion(labels, target, data, classifier)
+        elif categories is not None:
+            raise InputError("only a segmenter takes categories")
+        else:
+            criterion = _checked_criterion(labels, target, len(data), classifier.class_count(data))
         results = [
             judge(classifier, data, criterion, proposal, budget, seed, paired=self.keeps_order)
             for proposal, budget in zip(
@@ -129,6 +143,12 @@ class Attack(Settings):
         advance: Callable[[int], None] = lambda _: None,
     ) -> list[Proposal]:
         """A proposal for each budget. ``data`` starts at position ``first`` of its set."""
+        if classifier.segments:
+            check_on_points(budgets)
+            if (form := self.on_points()) is not self:
+                return form.run(
+                    classifier, data, criterion, budgets, seed, first=first, advance=advance
+                )
         groups = [
             group[span]
             for group in geometry.indices_by_size(data.points)
@@ -207,6 +227,16 @@ class Attack(Settings):
     def typical_passes(self) -> float:
         """Gradient passes of the model that a cloud takes, for estimates of time."""
         return 1
+
+    def on_points(self) -> "Attack":
+        """The form to run on a segmenter, or the attack itself if that is one already."""
+        ours = next(vars(k) for k in type(self).__mro__ if k.__module__.startswith("pointprobe."))
+        if ours.get("name") and not ours.get("serves_segmenters"):
+            raise InputError(
+                f"{self.label} does not apply to a segmenter; standard, pgd, 3d-adv and "
+                "advpc-plus do"
+            )
+        return self
 
     def adaptive(self) -> "Attack | None":
         """The form to run through a defence, or None if that would change nothing."""
@@ -293,3 +323,14 @@ def _checked_criterion(labels: Any, target: Any, count: int, classes: int) -> Cr
         raise InputError("a criterion holds its own goal, so it takes no target")
     checked_labels(labels.labels, count, classes)
     return labels.to(torch.device("cpu"))
+
+
+def _point_criterion(labels: Any, target: Any, data: Dataset, classifier: Classifier) -> Criterion:
+    if target is not None:
+        raise InputError("to aim at a class of points, give the criterion Hide in place of labels")
+    if isinstance(labels, Criterion):
+        if not labels.is_graded:
+            raise InputError("a segmenter needs a criterion on points, such as LowerIoU or Hide")
+        return labels.to(torch.device("cpu"))
+    checked = checked_point_labels(labels, data.points, classifier.class_count(data))
+    return criterion_of(replace(in_numbering_of(classifier, data), point_labels=checked))

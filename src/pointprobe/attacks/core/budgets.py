@@ -3,6 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import ClassVar
@@ -219,6 +220,14 @@ def _shortened(vectors: Tensor, radius: Tensor) -> Tensor:
 
 
 BUDGETS: dict[str, type[Budget]] = {kind.name: kind for kind in (Linf, L2, PointL2, Points)}
+
+
+def check_on_points(budgets: Iterable[Budget | None]) -> None:
+    for budget in budgets:
+        if isinstance(budget, Points):
+            raise InputError(
+                f"a segmenter is attacked by moving points, so {budget} does not apply"
+            )
 
 
 def parse_budget(text: str) -> Budget:

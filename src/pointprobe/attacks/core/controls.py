@@ -7,6 +7,13 @@ from torch import Tensor
 from ... import geometry
 
 
+def noise_among(
+    clean: Tensor, points: Tensor, movable: Tensor, random: np.random.Generator
+) -> Tensor:
+    """``matched_noise`` on the ``movable`` points [N] alone."""
+    return clean.index_put((movable,), matched_noise(clean[movable], points[movable], random))
+
+
 def matched_noise(clean: Tensor, points: Tensor, random: np.random.Generator) -> Tensor:
     """The attack's own displacements, shuffled among the points and given random signs.
 

@@ -6,6 +6,9 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ...geometry import Clouds
 
 # A lead below this share of the largest logit may not survive another batch's rounding.
 _SAFE_LEAD = 1e-5
@@ -36,6 +39,10 @@ class Criterion:
     """
 
     targets: Tensor | None = None
+    # Whether it is met by degrees, so that a search goes on past the verdict.
+    is_graded = False
+    # Which points may move [B, N], if not all.
+    movable: Tensor | None = None
 
     def __init__(self, labels: Tensor) -> None:
         self.labels = torch.as_tensor(labels)
@@ -74,6 +81,14 @@ class Criterion:
 
     def narrowed(self, logits: Tensor, rank: int) -> "Criterion":
         """The ``rank``-th most promising way to meet this goal, from the clean ``logits``."""
+        return self
+
+    def confined(self, offsets: Tensor) -> Tensor:
+        """``offsets`` [B, N, 3], with zeros for the points that may not move."""
+        return offsets if self.movable is None else offsets * self.movable[..., None].to(offsets)
+
+    def sized(self, size: int) -> Self:
+        """For the first ``size`` points of each cloud."""
         return self
 
     def __getitem__(self, rows: Tensor | slice | list[int]) -> Self:
@@ -163,6 +178,11 @@ class Targeted(Criterion):
 
 def criterion_for(labels: Tensor, targets: Tensor | None) -> Criterion:
     return Untargeted(labels) if targets is None else Targeted(labels, targets)
+
+
+def padded(rows: Clouds, value: float = 0) -> Tensor:
+    """Values for each point of clouds of any sizes, as the batch that a criterion takes."""
+    return rows if isinstance(rows, Tensor) else pad_sequence(list(rows), True, value)
 
 
 def logit_of(logits: Tensor, classes: Tensor) -> Tensor:

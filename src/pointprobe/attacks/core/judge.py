@@ -13,7 +13,7 @@ from ...errors import InputError
 from ...geometry import Clouds
 from ...models import Classifier
 from .budgets import Budget
-from .criteria import Criterion
+from .criteria import Criterion, padded
 
 # Column name -> distance from the adversarial cloud to the clean one.
 PAIRED_DISTANCES = {"l2": geometry.l2, "linf": geometry.linf, "point_l2": geometry.point_l2}
@@ -54,7 +54,7 @@ class Result:
         points: The float32 adversarial clouds: [B, N, 3], or a list if they were given as one or
             differ in size.
         success: Whether each meets the criterion [B].
-        predictions: The model's class for each [B].
+        predictions: The model's class for each [B], or a segmenter's for each point [B, N].
         distances: To the clean clouds [B], by name. NaN where a distance needs points to
             correspond, and they do not.
         steps: The gradient steps spent on each [B].
@@ -76,9 +76,22 @@ class Result:
     masked: Tensor
 
 
-def enforced(data: Dataset, proposed: Clouds, budget: Budget | None) -> Clouds:
-    """An attack's proposal as float32 clouds within the budget, held as those of ``data`` are."""
+def enforced(
+    data: Dataset, proposed: Clouds, budget: Budget | None, criterion: Criterion | None = None
+) -> Clouds:
+    """An attack's proposal as float32 clouds within the budget, held as those of ``data`` are.
+
+    The points that the ``criterion`` holds still are put back.
+    """
     clean, metres = data.points, data.metres
+    if criterion is not None and criterion.is_graded:
+        if [own.shape for own in proposed] != [own.shape for own in clean]:
+            raise InputError("an attack on a segmenter may move points, but not add or drop any")
+        if criterion.movable is not None:
+            proposed = [
+                torch.where(may[: len(before), None].to(before.device), after.to(before), before)
+                for may, after, before in zip(criterion.movable, proposed, clean, strict=True)
+            ]
     if all(cloud.ndim == 2 for cloud in proposed) and isinstance(clean, Tensor):
         proposed = geometry.stacked(proposed)
     if isinstance(proposed, Tensor) and isinstance(clean, Tensor):
@@ -124,14 +137,14 @@ def judge(
 ) -> Result:
     """Enforce the budget, then classify exactly what is returned."""
     assert proposal.masked is not None
-    points = enforced(data, proposal.points, budget)
+    points = enforced(data, proposal.points, budget, criterion)
     logits, device = classifier.verdict_logits(points, data, seed), points[0].device
     measured = distances(data.points, points, paired=paired)
     dtype = geometry.widened(points[0]).dtype
     return Result(
         points,
-        criterion.is_met(logits).to(device),
-        logits.argmax(dim=1).to(device),
+        criterion.is_met(padded(logits)).to(device),
+        geometry.map_sizes(lambda x: x.argmax(dim=-1).to(device), logits),
         {name: values.to(device, dtype) for name, values in measured.items()},
         proposal.steps.to(device),
         proposal.masked.to(device),

@@ -82,7 +82,7 @@ class Task:
         points = classifier.capabilities.batch_points if origin.clean.is_cpu else _GPU_POINTS
         return cls(
             origin.clean,
-            criterion.to(device),
+            criterion.sized(origin.clean.shape[1]).to(device),
             torch.as_tensor(positions).to(device),
             seed,
             max(points // origin.clean.shape[1], 1),
@@ -141,7 +141,8 @@ class Task:
     ) -> Tensor:
         """The logits [R, K] for ``points`` [R, M, 3], which are versions of the given rows.
 
-        Points keep their features, or without ``keeps_order`` take the nearest clean point's.
+        A segmenter gives [R, M, K]. Points keep their features, or without ``keeps_order``
+        take the nearest clean point's.
         """
         origin = self.origin[rows]
         points = origin.with_features(points, keeps_order)
@@ -156,6 +157,9 @@ class Task:
     @torch.no_grad()
     def shortfall(self, points: Tensor, rows: Tensor | None = None) -> Tensor:
         """How far, in logits, each of ``points`` is from success [R]; negative once it succeeds."""
+        if self.criterion.movable is not None:
+            own = slice(None) if rows is None else rows
+            points = self.points[own] + self.criterion[own].confined(points - self.points[own])
         batches = self.batches(points, rows)
         return torch.cat([self.criterion[own].shortfall(self.logits(x, own)) for x, own in batches])
 
@@ -168,7 +172,7 @@ class Task:
         for x, own in self.batches(points, rows):
             x, criterion = x.detach().requires_grad_(), self.criterion[own]
             loss = criterion.margin if margin else criterion.cross_entropy_loss
-            gradients.append(gradient_of(loss(self.logits(x, own)), x))
+            gradients.append(criterion.confined(gradient_of(loss(self.logits(x, own)), x)))
             self.check(~gradients[-1].flatten(1).any(dim=1), own)
         return torch.cat(gradients)
 

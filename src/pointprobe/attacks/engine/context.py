@@ -120,10 +120,14 @@ class Context:
     def project(self, offsets: Tensor) -> Tensor:
         """The nearest offsets that the attack and the budget allow."""
         offsets, radius = self._confine(offsets, self), self.searches.radius.value
+        if self.task.criterion.movable is not None:
+            offsets = self.criterion.confined(offsets)
         return self._by_kind(lambda kind: kind.project(offsets, radius), offsets)
 
     def steepest(self, gradient: Tensor) -> Tensor:
         """The offsets, as large as the budget, that go furthest along ``gradient``."""
+        if self.task.criterion.movable is not None:
+            gradient = self.criterion.confined(gradient)
         direction = self._by_kind(lambda kind: kind.steepest(gradient), gradient)
         return self.searches.radius.value[:, None, None] * direction
 

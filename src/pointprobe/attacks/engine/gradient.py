@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from ...errors import InputError
 from ..core.attack import Attack
 from ..core.criteria import Criterion
 from ..core.task import Task
@@ -159,6 +160,13 @@ class GradientAttack(IterativeAttack):
         """Rounds that may stop early took about a sixth of their steps on the bundled networks."""
         runs_out = self.full_schedule or self.keep in ("last", "latest")
         return self._round_count * self.steps if runs_out else min(self.steps, self.rounds * 35)
+
+    def on_points(self) -> Attack:
+        """A goal that is met by degrees has no first success, so the strongest iterate is kept."""
+        super().on_points()
+        if self.is_penalised:
+            raise InputError(f"{self.label} does not apply to a segmenter, which needs a budget")
+        return self.changed(keep="strongest") if self.keep in ("smallest", "latest") else self
 
     def adaptive(self) -> Attack:
         """The smallest iterate only just fools the attacker's own draw of a random defence."""

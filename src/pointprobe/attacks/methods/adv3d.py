@@ -17,6 +17,7 @@ class Adv3D(GradientAttack):
     """
 
     name = "3d-adv"
+    serves_segmenters = True
 
 
 class CW(Adv3D):

@@ -13,6 +13,7 @@ from torch import Tensor
 from ... import geometry
 from ...errors import InputError
 from ...models.modes import frozen
+from ..core.attack import Attack
 from ..core.budgets import PointL2
 from ..core.criteria import Criterion
 from ..core.judge import Proposal
@@ -48,6 +49,7 @@ class AdvPCPlus(AdvPC):
     """
 
     name = "advpc-plus"
+    serves_segmenters = True
 
     steps: Steps = 20
     rounds: fields.RoundCount = 1
@@ -107,6 +109,15 @@ class AdvPCPlus(AdvPC):
     def adaptive(self) -> "AdvPCPlus":
         return self
 
+    def on_points(self) -> Attack:
+        """Only warped views of the whole cloud keep each point's label."""
+        whole = {"gamma": 0, "guide": None, "view_share": 1}
+        for name, value in whole.items():
+            if getattr(self, name) not in (value, type(self).model_fields[name].default):
+                raise InputError(f"the {name} of {self.name} does not apply to a segmenter")
+        form = super().on_points()
+        return form if whole.items() <= dict(self).items() else form.changed(**whole)
+
     @contextmanager
     def views(self, task: Task) -> Iterator[list[View]]:
         with ExitStack() as stack:
@@ -117,7 +128,7 @@ class AdvPCPlus(AdvPC):
                     partial(self._drawn, 10 * len(views)),
                     1 - self.gamma,
                     normalised=True,
-                    keeps_order=False,
+                    keeps_order=task.classifier.segments,
                     thread_safe=other is None or other.classifier.capabilities.thread_safe,
                     task=other,
                 )
@@ -154,6 +165,8 @@ class AdvPCPlus(AdvPC):
             yield task.against(other)
 
     def _subset(self, purpose: int, points: Tensor, context: Context) -> Tensor:
+        if context.task.classifier.segments:
+            return points
         size = points.shape[1]
         count = max(round(self.view_share * size), _FEWEST_POINTS)
         return geometry.gather(points, context.draws.branch(purpose).permutation(size)[:, :count])

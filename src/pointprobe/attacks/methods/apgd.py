@@ -61,6 +61,7 @@ class APGD(IterativeAttack):
     """
 
     name = "apgd"
+    serves_segmenters = True
 
     rounds: fields.RoundCount = 1
 

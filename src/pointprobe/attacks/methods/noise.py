@@ -19,6 +19,7 @@ class Noise(Attack):
     """
 
     name = "noise"
+    serves_segmenters = True
 
     def adaptive(self) -> None:
         return None

@@ -28,6 +28,7 @@ class RandomSearch(Attack):
     """
 
     name = "random-search"
+    serves_segmenters = True
     budget_kinds = (Ball, Points)
 
     queries: int = Field(default=1000, ge=1, description="The most clouds to try for each.")

@@ -20,6 +20,7 @@ class IFGM(GradientAttack):
     """
 
     name = "ifgm"
+    serves_segmenters = True
 
     steps: Steps = 10
     rounds: fields.RoundCount = 1
@@ -41,6 +42,7 @@ class FGSM(IFGM):
     """
 
     name = "fgsm"
+    serves_segmenters = True
 
     steps: Steps = 1
     learning_rate: fields.LearningRate = 1.0
@@ -60,6 +62,7 @@ class MIFGM(IFGM):
     """
 
     name = "mi-fgm"
+    serves_segmenters = True
 
     learning_rate: fields.LearningRate = 1.5
     momentum: fields.Momentum = 1.0
@@ -77,6 +80,7 @@ class PGD(IFGM):
     """
 
     name = "pgd"
+    serves_segmenters = True
 
     steps: Steps = 20
     learning_rate: fields.LearningRate = 2.5

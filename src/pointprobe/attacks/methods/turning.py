@@ -21,6 +21,7 @@ class Turn(Attack):
     """Searches the rotations about any axis, up to an angle, without gradients."""
 
     name = "turn"
+    serves_segmenters = True
     budget_kinds = ()
 
     degrees: float = Field(default=30, gt=0, le=180, description="The largest angle.")

@@ -22,7 +22,8 @@ def shuffling(task: Task) -> Task:
 
     def shuffled(logits: Logits, points: Tensor, seed: int) -> Tensor:
         order = Draws.by_content(seed, points).branch(_SHUFFLE).permutation(points.shape[1])
-        return task.through(logits, geometry.gather(points, order), seed)
+        found = task.through(logits, geometry.gather(points, order), seed)
+        return geometry.gather(found, order.argsort(dim=1)) if task.classifier.segments else found
 
     return replace(task, through=shuffled)
 
@@ -46,9 +47,20 @@ def is_unsteady(task: Task) -> bool:
     names = task.data.feature_names
     features = shapes[..., :1].abs().expand(-1, -1, len(names)) if names else None
     data = Dataset(shapes, features=features, feature_names=names)
+    if classifier.segments:  # It may need categories.
+        data = replace(
+            task.data.select([0] * 4),
+            points=shapes,
+            features=features,
+            frame=None,
+            clean=None,
+            clean_features=None,
+        )
     own = Task.of(classifier, data, task.criterion[[0] * 4], range(4), 0)
     for points, rows in own.batches(own.points):
         before, after = own.logits(points, rows), shuffling(own).logits(points, rows)
+        if classifier.segments:
+            before, after = (own.softmax(dim=2).flatten(1) for own in (before, after))
         if ((after - before).abs().amax(1) > _ROUNDING * (before.amax(1) - before.amin(1))).any():
             return True
     return False

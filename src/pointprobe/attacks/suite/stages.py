@@ -101,6 +101,15 @@ def averaging_stages(budget: Budget) -> list[Stage]:
     ]
 
 
+def point_stages(*, is_averaged: bool) -> list[Stage]:
+    """For a segmenter. If it answers each pass differently, no lucky iterate is kept."""
+    descent = partial(Descent, lead=None if is_averaged else 0.0)
+    return [
+        Stage(descent(steps=40, first_step=0.6, momentum=0.3, softness=4, smoothing=0.3)),
+        Stage(descent(steps=25, first_step=0.2, momentum=0.5, softness=1.5, knee=1), start="best"),
+    ]
+
+
 def density_stages(budget: Budget) -> list[Stage]:
     """For the robust design, whose gradient also says what adding or dropping a point would do."""
     if not isinstance(budget, Points) or not budget.count:

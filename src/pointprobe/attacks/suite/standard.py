@@ -30,7 +30,8 @@ class Standard(Attack):
 
     It is for point clouds what AutoAttack is for images (Croce and Hein 2020). Where the model's
     answer depends on chance or on the order of the points, it attacks through that. It tests the
-    gradient at every cloud that stands, and goes on without it where it is masked.
+    gradient at every cloud that stands, and goes on without it where it is masked. On a
+    segmenter it has stages of its own, and every cloud gets all of them.
 
     Example:
         >>> import pointprobe as pp
@@ -42,7 +43,7 @@ class Standard(Attack):
 
     name = "standard"
     budget_kinds = (Ball, Points)
-    is_suite = True
+    is_suite = serves_segmenters = True
 
     version: Literal[2] = Field(
         default=2, description="The only one that this release runs. Every run records it."
@@ -78,6 +79,11 @@ class Standard(Attack):
 def _follow_gradients(cascade: Cascade, task: Task, eligible: Tensor) -> None:
     classifier = task.classifier
     may_draw = classifier.is_random or classifier.defense is not None
+    if task.criterion.is_graded:
+        cascade.run(
+            stages.point_stages(is_averaged=cascade.is_unsteady and may_draw), task, eligible
+        )
+        return
     averaging = stages.averaging_stages(cascade.budget)
     # Where only the order matters, a cloud that stands in its own order is not worth shuffling.
     if cascade.is_unsteady and may_draw:

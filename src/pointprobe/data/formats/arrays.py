@@ -15,12 +15,14 @@ from .. import modelnet
 from ..features import COLOUR, NORMAL, stacked, unnamed
 from ..frames import Arrays, Frame
 from ..parsing import parsing
+from ..point_labels import as_labels
 from ..stored import Stored, check_byte_count, coordinates_of, features_of
 from .npy import Archive, read_array
 
-# Of the adversarial sets that pointprobe writes.
-SET_FORMAT_VERSION = 1
+# Of the adversarial sets that pointprobe writes. Only one with point labels needs the second.
+SET_FORMAT_VERSION, POINT_SET_FORMAT_VERSION = 1, 2
 _POINT_KEYS = ("points", "data", "test_pc", "xyz", "pos", "arr_0")
+_POINT_LABEL_KEYS = ("point_labels", "pid", "seg", "label_seg", "segment", "labels", "label")
 # Coordinates, perhaps followed by an intensity, normals, colours or a part label.
 _MAX_COLUMNS = 16
 _FEATURE_ARRAYS: dict[str, tuple[str, ...]] = {
@@ -172,6 +174,7 @@ def _from_arrays(
         features=None if features is None else _by_cloud(features, sizes),
         feature_names=tuple(columns),
     )
+    stored = _with_point_labels(stored, arrays, rows.shape[:-1], sizes)
     if "provenance" in arrays:
         return _as_saved_set(stored, arrays)
     if "test_pc" in arrays:  # IF-Defense's sets: ModelNet40, y up.
@@ -183,8 +186,29 @@ def _from_arrays(
     return stored
 
 
+def _with_point_labels(
+    stored: Stored, arrays: Mapping[str, Any], shape: tuple[int, ...], sizes: Any
+) -> Stored:
+    found = (_first(arrays, key) for key in _POINT_LABEL_KEYS if key in arrays)
+    values = next((own for own in found if own.shape in (shape, (*shape, 1))), None)
+    if values is None or shape[-1] == 1 or (labels := as_labels(values[()])) is None:
+        return stored
+    names = _first(arrays, "point_class_names", "part_names")
+    if names is None and stored.labels is None and "provenance" not in arrays:
+        names = stored.class_names
+    return replace(
+        stored,
+        point_labels=(
+            labels.reshape(-1, shape[-1])
+            if sizes is None
+            else np.split(labels, np.cumsum(sizes)[:-1])
+        ),
+        point_class_names=() if names is None else tuple(_texts(names)),
+    )
+
+
 def checked_provenance(provenance: dict[str, Any]) -> dict[str, Any]:
-    if provenance["format_version"] != SET_FORMAT_VERSION:
+    if provenance["format_version"] not in (SET_FORMAT_VERSION, POINT_SET_FORMAT_VERSION):
         raise InputError(
             f"its format, version {provenance['format_version']}, needs a newer pointprobe"
         )

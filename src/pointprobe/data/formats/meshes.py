@@ -69,7 +69,10 @@ def _cloud(path: Path, mesh: Mesh, up: str, points_only: bool) -> Stored:
     record = json.loads(line.removeprefix(PLY_RECORD))
     frame = Frame(record["up"], np.array([record["centre"]]), np.array([record["scale"]]))
     if names := record.get("feature_names"):
-        columns = dict(zip(names, list(mesh.vertices.values())[3:], strict=True))
+        columns = dict(zip(names, list(mesh.vertices.values())[3:], strict=False))
         cloud = one_cloud(record["id"], cloud.points[0], columns)
+    if (classes := record.get("point_class_names")) is not None:
+        labels = list(mesh.vertices.values())[-1].astype(np.int64)
+        cloud = replace(cloud, point_labels=labels[None], point_class_names=tuple(classes))
     provenance = checked_provenance(record["provenance"])
     return replace(cloud, ids=[record["id"]], up=frame.up, frame=frame, provenance=provenance)

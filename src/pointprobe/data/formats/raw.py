@@ -7,6 +7,7 @@ import numpy as np
 
 from ...errors import InputError
 from ..features import COLOUR, NORMAL, unnamed
+from ..label_sets import KITTI_CLASSES, kitti_labels
 from ..stored import Stored, one_cloud
 
 _WIDTHS = range(3, 13)
@@ -22,9 +23,11 @@ def read_bin(path: Path, points_only: bool = False) -> Stored:
     magnitudes = np.abs(values[:_SAMPLE_VALUES])
     if path.stat().st_size % 4 or (magnitudes > 1e12).any():
         raise InputError(f"it has no header, and is not a row of float32 values a point; {_REMEDY}")
-    up = "z"
+    up, labels = "z", None if points_only else _kitti_labels(path, len(values))
     names: tuple[str, ...]
-    if (
+    if labels is not None:
+        rows, names = values.reshape(-1, 4), ("intensity",)
+    elif (
         len(values) > 1
         and len(values) == 1 + _SCANOBJECTNN_WIDTH * float(values[0])
         and values[0].is_integer()
@@ -36,7 +39,21 @@ def read_bin(path: Path, points_only: bool = False) -> Stored:
         rows = values.reshape(-1, _row_width(values))
         names = ("intensity",) if rows.shape[1] == 4 else unnamed(range(3, rows.shape[1]))
     features = {} if points_only else dict(zip(names, rows.T[3:], strict=False))
-    return replace(one_cloud(path.stem, rows[:, :3], features), up=up)
+    cloud = replace(one_cloud(path.stem, rows[:, :3], features), up=up)
+    if labels is None:
+        return cloud
+    return replace(cloud, point_labels=labels[None], point_class_names=KITTI_CLASSES)
+
+
+def _kitti_labels(path: Path, values: int) -> np.ndarray | None:
+    """From a .label file beside the scan, or in SemanticKITTI's folder for those."""
+    name = path.with_suffix(".label").name
+    files = path.with_name(name), path.absolute().parent.parent / "labels" / name
+    if (file := next(filter(Path.is_file, files), None)) is None:
+        return None
+    if file.stat().st_size != values:  # Four bytes a label, and four values a point.
+        raise InputError(f"{file} does not hold one label for each of its points")
+    return kitti_labels(np.fromfile(file, "<u4"))
 
 
 def _is_nuscenes(values: np.ndarray) -> bool:

@@ -1,11 +1,14 @@
 """Survey scanners' formats: LAS, LAZ and E57. Their libraries are imported on first use."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...errors import InputError
 from ..features import feature_name, is_usual
+from ..label_sets import las_names
+from ..point_labels import IGNORED
 from ..stored import Stored, check_point_count, cut_short, from_fields
 
 _E57_FIELDS = {
@@ -26,7 +29,11 @@ def read_las(path: Path, points_only: bool = False) -> Stored:
         records = file.read()
     names = [name for name in header.point_format.dimension_names if is_usual(feature_name(name))]
     fields = {name: np.asarray(records[name]) for name in (*"xyz", *names)}
-    return from_fields(path.stem, fields, points_only)
+    cloud = from_fields(path.stem, fields, points_only)
+    if points_only or not (codes := np.asarray(records["classification"], np.int64)).any():
+        return cloud
+    labels = np.where(codes == 0, IGNORED, codes)  # 0 is for points that were never classified.
+    return replace(cloud, point_labels=labels[None], point_class_names=las_names(codes.max()))
 
 
 def read_e57(path: Path, points_only: bool = False) -> Stored:

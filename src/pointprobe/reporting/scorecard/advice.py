@@ -7,6 +7,7 @@ import pandas as pd
 
 from ...architectures.registry import CLASSIFIERS
 from ...pipeline.manifest import Manifest
+from ...pipeline.mious import metric_of
 
 # A threat is worth acting on once it costs this share of the clean accuracy.
 _HARM = 0.1
@@ -30,10 +31,12 @@ def advice(manifest: Manifest, rows: pd.DataFrame) -> list[Advice]:
         return [Advice("Mend the set-up as the doubts say, then:", _command("audit", *set_up))]
     if manifest.audit is None:
         reason = "For everyday damage, and the smallest attack that breaks each cloud:"
+        if manifest.segmentation:
+            reason = "For everyday damage, and attacks of several sizes:"
         return [Advice(reason, _command("audit", *set_up))]
 
     rows = rows.set_index("threat")
-    is_harmed = rows["accuracy"] < (1 - _HARM) * rows["accuracy"]["clean"]
+    is_harmed = rows[metric_of(rows)] < (1 - _HARM) * rows[metric_of(rows)]["clean"]
     found = []
     if is_harmed.get("stray", False):
         trial = ["--corruption", "add-global", "--attack", "standard", "--defense", "sor"]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ...pipeline.manifest import NONE, Evaluator
+from ...pipeline.mious import metric_of
 from ...pipeline.results import Results
 from ...pipeline.threats import CLEAN
 from ...studies.checks import OBLIVIOUS
@@ -57,6 +58,7 @@ class Scorecard:
     legend: str
     weakest: str
     advice: list[Advice]
+    segments: bool
 
     @classmethod
     def of(cls, results: Results) -> "Scorecard | None":
@@ -64,8 +66,8 @@ class Scorecard:
             return None
         table = table[~table["threat"].isin(_skipped_budgets(results))]
         models = _models(results)
-        rows = table.to_dict("records")
-        clean = {_evaluator(row): row["accuracy"] for row in rows if row["kind"] == CLEAN}
+        rows, metric = table.to_dict("records"), metric_of(table)
+        clean = {_evaluator(row): row[metric] for row in rows if row["kind"] == CLEAN}
         threats = [
             Threat(
                 kind,
@@ -87,6 +89,7 @@ class Scorecard:
             _legend(results, threats, len(table) < len(results.scorecard)),
             _weakest(results, first, len(models) > 1),
             advice(results.manifest, _of(table, first)),
+            results.manifest.segmentation is not None,
         )
 
     @property
@@ -132,13 +135,13 @@ def _models(results: Results) -> dict[Evaluator, str]:
 
 
 def _figure(results: Results, row: Any, clean: float) -> Figure:
-    manifest = results.manifest
-    grade = next(name for name, least in _GRADES.items() if row["accuracy"] >= least * clean - 1e-9)
+    manifest, metric = results.manifest, metric_of(results.scorecard)
+    grade = next(name for name, least in _GRADES.items() if row[metric] >= least * clean - 1e-9)
     is_weak = manifest.targeted or (OBLIVIOUS in manifest.doubts and row["defense"] != NONE)
     is_unsure = manifest.faults or (is_weak and row["kind"] == "attack")
     if row["kind"] == CLEAN or not clean or (is_unsure and grade != "breaks"):
         grade = ""
-    value, low, high = (100 * row[f"accuracy{end}"] for end in ("", "_low", "_high"))
+    value, low, high = (100 * row[metric + end] for end in ("", "_low", "_high"))
     return Figure(value, low, high, grade, breaking_point(row, manifest.audit))
 
 
@@ -148,9 +151,13 @@ def _verdict(results: Results, models: dict[Evaluator, str], threats: list[Threa
     (clean, *others), sentences = threats, []
     if manifest.model_labelled:
         sentences.append(
-            "The data has no labels, so accuracy here means agreement with the clean predictions "
-            f"of {tested[0]}."
+            f"The data has no labels, so {manifest.metric} here means agreement with the clean "
+            f"predictions of {tested[0]}."
         )
+    elif manifest.segmentation:
+        subject = f"{models[own[0]]} has" if len(own) == 1 else f"These {len(own)} models have"
+        span = _span([clean.figures[evaluator].value for evaluator in own])
+        sentences.append(f"{subject} an mIoU of {span} on the clean clouds.")
     elif len(own) == 1:
         value = clean.figures[own[0]].value
         sentences.append(f"{models[own[0]]} gets {value:.0f}% of the clean clouds right.")
@@ -180,6 +187,14 @@ def _verdict(results: Results, models: dict[Evaluator, str], threats: list[Threa
                 models[evaluator]: min(values.values()) for evaluator, values in found.items()
             }
             sentences.append(f"{scope} they fall to {_span(list(lowest.values()))}{_best(lowest)}.")
+    if manifest.segmentation and (goal := manifest.segmentation.goal):
+        rows = _of(results.summary.rename(columns={"evaluated_on": "model"}), own[0])
+        row = rows.loc[rows["left"].idxmin()]
+        fate = f"are taken for {goal.target}" if goal.target else "lose their label"
+        sentences.append(
+            f"Under the strongest attack, {1 - row['left']:.0%} of the points of {goal.hide} "
+            f"{fate}, against {1 - row['clean_left']:.0%} when clean."
+        )
     if references := _references(results):
         which = "a bundled model" if len(references) == 1 else "bundled models"
         sentences.append(f"For reference, {which} faced the same clouds: {listed(references)}.")
@@ -207,12 +222,16 @@ def _legend(results: Results, threats: list[Threat], is_cut: bool) -> str:
         len(results.clouds) > 0,
         len(manifest.models) > len(results.manifest.subjects),
     )
+    clouds = counted(results.scorecard["clouds"].max(), "cloud")
     sentences = {
-        f"Each figure is the share of {counted(results.scorecard['clouds'].max(), 'cloud')} that "
-        "the model gets right [and its 95% interval].": True,
+        f"Each figure is the share of {clouds} that the model gets right [and its 95% "
+        "interval].": not manifest.segmentation,
+        f"Each figure is the mIoU of {clouds} [and its 95% interval]: the overlap between "
+        "predicted and true labels, averaged over each cloud's classes and then over the "
+        "clouds.": manifest.segmentation,
         f"It is the mean over {len(manifest.seeds)} seeds.": len(manifest.seeds) > 1,
-        "A model holds if it keeps 90% of its clean accuracy, and breaks if it loses more than "
-        "half.": any(figure.grade for figure in figures),
+        f"A model holds if it keeps 90% of its clean {manifest.metric}, and breaks if it loses "
+        "more than half.": any(figure.grade for figure in figures),
         "The radius is that of the sphere around the object.": any(
             "radius" in threat.words.title for threat in threats
         ),
@@ -240,9 +259,8 @@ def _weakest(results: Results, evaluator: Evaluator, is_named: bool) -> str:
         f"{row.Index} {row.accuracy:.0%} ({counted(row.clouds, 'cloud')})"
         for row in table.head(_WEAKEST).itertuples()
     ]
+    figure = "mIoU" if results.manifest.segmentation else "mean accuracy"
     whose = f" of {evaluator.model}" if is_named else ""
     return (
-        f"Weakest classes{whose}, by mean accuracy over these threats: {listed(names)}."
-        if names
-        else ""
+        f"Weakest classes{whose}, by {figure} over these threats: {listed(names)}." if names else ""
     )

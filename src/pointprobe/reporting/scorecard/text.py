@@ -23,8 +23,9 @@ def as_text(card: Scorecard, *, is_audit: bool) -> str:
 
 def early_lines(card: Scorecard) -> dict[str, str]:
     """The first model's results by threat, for telling them as they come in."""
+    word = "mIoU" if card.segments else "right"
     return {
-        threat.key: f"{threat.words.title}: {_cell(own).lstrip()} right. {own.breaking_point}"
+        threat.key: f"{threat.words.title}: {_cell(own).lstrip()} {word}. {own.breaking_point}"
         for threat in card.threats
         if (own := threat.figures.get(card.first))
     }

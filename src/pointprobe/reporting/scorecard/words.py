@@ -100,7 +100,8 @@ def _attacked(results: Results, threat: str) -> Words:
     attacks = listed(list(dict.fromkeys(entry.form_of or entry.attack for entry in sets)))
     rows = results.unions[results.unions["budget"] == threat]
     aim = "targeted " if results.manifest.targeted else ""
-    text = f"Accuracy under these {aim}attacks alone: {attacks}."
+    figure = "mIoU" if results.manifest.segmentation else "Accuracy"
+    text = f"{figure} under these {aim}attacks alone: {attacks}."
     if len(rows) and rows["standard_suite"].all():
         text = "The worst case, found by the standard suite: a fixed series of strong attacks."
     name = f"attacks within {threat}"
