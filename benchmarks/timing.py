@@ -52,17 +52,17 @@ def clouds(source, count, split="test"):
 class Timed(torch.nn.Module):
     """A model that adds up the ``seconds`` of its own forward and backward passes."""
 
-    def __init__(self, model):
+    def __init__(self, model, now=time.perf_counter):
         super().__init__()
-        self.model, self.seconds = model, 0.0
+        self.model, self.now, self.seconds = model, now, 0.0
 
     def _clock(self, sign):
-        self.seconds += sign * time.perf_counter()
+        self.seconds += sign * self.now()
 
     def forward(self, points):
-        points, start = points.view_as(points), time.perf_counter()
+        points, start = points.view_as(points), self.now()
         logits = self.model(points)
-        self.seconds += time.perf_counter() - start
+        self.seconds += self.now() - start
         if logits.requires_grad:
             logits.register_hook(lambda _: self._clock(-1))
             points.register_hook(lambda _: self._clock(1))
