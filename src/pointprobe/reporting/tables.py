@@ -101,7 +101,9 @@ def without_constants(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
 
 
 def readable_worst_case(results: Results) -> pd.DataFrame:
-    metric = metric_of(results.unions)
+    metric, rows = metric_of(results.unions), with_strongest(results)
+    if results.manifest.audit:  # It runs its sizes of move out of order.
+        rows = rows.sort_values("budget", kind="stable")
     table = pd.DataFrame(
         {
             "model": row["victim"] + behind(row),
@@ -112,7 +114,7 @@ def readable_worst_case(results: Results) -> pd.DataFrame:
             **(_by_class(row, "robust_") if metric == "miou" else {}),
             "strongest attack": row["strongest"] if pd.notna(row["strongest"]) else "-",
         }
-        for row in with_strongest(results).to_dict("records")
+        for row in rows.to_dict("records")
     )
     return without_constants(table, "seed")
 

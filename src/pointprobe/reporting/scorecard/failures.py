@@ -109,7 +109,7 @@ def _picture(row: Any, points: np.ndarray, marked: np.ndarray) -> Picture:
     """A point that lies outside the frame is drawn on its edge."""
     label, answer, segments = row.label, getattr(row, "prediction", ""), hasattr(row, "overlaps")
     if segments:  # Right and wrong points are thinned alike.
-        label, answer = row.id if pd.isna(label) else label, f"IoU {row.iou:.0%}"
+        label, answer = row.id if pd.isna(label) else label, f"IoU\N{NO-BREAK SPACE}{row.iou:.0%}"
         every = -(-(len(points) + len(marked)) // _POINTS)
         points, marked = points[::every] if len(points) else marked[:1], marked[::every]
     points = thinned(points, _POINTS)
