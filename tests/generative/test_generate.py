@@ -209,26 +209,27 @@ def test_bad_input_leaves_nothing(options, message, command, tmp_path):
 def test_the_papers_experiment_runs(command, short_epochs, monkeypatch, tmp_path):
     baselines = {"ifgm": ("l2=1.8", 5), "cw,steps=3,rounds=1": (None, 1)}
     brief = PAPER_PLANS["advgcgan"].changed(
-        generator="advgcgan-plus", variants=[BRIEF], baselines=baselines
+        variants=[BRIEF], baselines=baselines
     )
     monkeypatch.setitem(PAPER_PLANS, "advgcgan", brief)
     options = ["--data", "shapes", "--limit", 2, "--training-limit", 6, "--model", "pointnet"]
     assert command("reproduce", "advgcgan", *options, "--out", tmp_path)[0] == 0
     report = pp.load_run(tmp_path)
-    assert len(report.sets) == 2 * (2 + 1 + 2)
-    assert report.sets[Made("ifgm", "airplane", "pointnet")].clean.shape == (2, 1024, 3)
+    assert len(report.sets) == 2 + 1 + 2
+    assert report.sets[Made("ifgm", "chair", "pointnet")].clean.shape == (2, 1024, 3)
     assert {path.stem for path in tmp_path.glob("tables/*.tex")} >= {"defenses", "transfer"}
     variants = PAPER_PLANS["advgcgan-weights"].variants
     assert len({repr(adversarial_gan.PaperStage(**own)) for own in variants}) == len(variants)
 
 
 @pytest.mark.parametrize("model", ["pointnet", "pointnet2-ssg", "dgcnn"])
-def test_classifiers_recognise_the_bundled_first_stage(model):
-    gan, classifier = pp.load_model("advgcgan-plus"), pp.load_model(model)
-    labels = torch.arange(40) % 10
+@pytest.mark.parametrize(("name", "each"), [("advgcgan", 5), ("advgcgan-plus", 4)])
+def test_classifiers_recognise_the_bundled_first_stage(model, name, each):
+    gan, classifier = pp.load_model(name), pp.load_model(model)
+    labels = torch.arange(gan.classes).repeat(each)
     found = classifier(gan.sample(labels)).argmax(dim=1).tolist()
     names = [classifier.card.class_names[number] for number in found]
-    assert sum(map(str.__eq__, names, gan.card.class_names * 4)) >= 32
+    assert sum(map(str.__eq__, names, gan.card.class_names * each)) >= 0.8 * len(labels)
 
 
 def test_generation_has_dry_runs_reuse_clusters_and_a_control(

@@ -93,7 +93,7 @@ class PaperStage(SecondStage):
 
     method = "advgcgan"
 
-    epochs: Epochs = 6
+    epochs: Epochs = 4
     batch_size: BatchSize = 12
     learning_rate: LearningRate = 2e-4
     critic_rate: CriticRate = 5e-4

@@ -18,7 +18,7 @@ class Plan(Settings):
 
     title: str = ""
     # The bundled first stage of a paper's experiment.
-    generator: str = "advgcgan-plus"
+    generator: str = "advgcgan"
     victims: list[str]
     classes: list[str] = Field(min_length=1)
     # The other classifiers, beside the other victims.
@@ -51,11 +51,12 @@ _ON_THREE_VICTIMS = Plan(
     classes=["chair", "airplane"],
     transfer=["pointnet2-msg"],
     defenses=["srs,drop=0.2", "sor", "sor,k=10"],
-    samples=100,
+    samples=50,
 )
 PAPER_PLANS = {
     "advgcgan": _ON_THREE_VICTIMS.changed(
         title="AdvGCGAN: success, defences, quality, transfer and baselines",
+        classes=["chair"],
         defenses=["srs,drop=0.2", "sor"],
         baselines={"ifgm": ("l2=1.8", 20)},
     ),
@@ -64,10 +65,9 @@ PAPER_PLANS = {
         victims=["pointnet"],
         classes=["chair"],
         defenses=["sor"],
-        samples=100,
+        samples=50,
         variants=[
-            {"adversarial_weight": 0.005},
-            {},
+            {"adversarial_weight": 0.01},
             {"adversarial_weight": 0.5},
             {"outlier_weight": 0, "uniformity_weight": 0},
         ],
