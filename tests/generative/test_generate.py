@@ -208,9 +208,7 @@ def test_bad_input_leaves_nothing(options, message, command, tmp_path):
 
 def test_the_papers_experiment_runs(command, short_epochs, monkeypatch, tmp_path):
     baselines = {"ifgm": ("l2=1.8", 5), "cw,steps=3,rounds=1": (None, 1)}
-    brief = PAPER_PLANS["advgcgan"].changed(
-        variants=[BRIEF], baselines=baselines
-    )
+    brief = PAPER_PLANS["advgcgan"].changed(variants=[BRIEF], baselines=baselines)
     monkeypatch.setitem(PAPER_PLANS, "advgcgan", brief)
     options = ["--data", "shapes", "--limit", 2, "--training-limit", 6, "--model", "pointnet"]
     assert command("reproduce", "advgcgan", *options, "--out", tmp_path)[0] == 0
