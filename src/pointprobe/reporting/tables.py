@@ -72,7 +72,7 @@ def percentages(table: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:
 
 def subject_line(results: Results) -> str:
     data = results.manifest.data
-    kind = "synthetic clouds" if data.synthetic else "clouds"
+    kind = "synthetic " * data.synthetic + ("cloud" if data.clouds == 1 else "clouds")
     victims = ", ".join(results.manifest.victims)
     if audit := results.manifest.audit:
         return f"Version {audit.version} of the audit, on {data.clouds} {kind} of {data.name}"
