@@ -3,7 +3,8 @@
     python benchmarks/scenes.py --points 25000 50000 100000
 
 Each size runs in a process of its own, on one thread. Times are the processor's, and the model's
-are taken within the attack. It is the built-in segmenter with random weights, on a synthetic street.
+are taken within the attack. The model is the built-in segmenter with random weights, and the scene
+is synthetic.
 """
 
 import argparse
