@@ -1,6 +1,7 @@
 """What the search over settings and the table of transfer share."""
 
 from contextlib import contextmanager
+from functools import cache
 
 import pandas as pd
 import torch
@@ -9,14 +10,23 @@ import pointprobe as pp
 from pointprobe.attacks.methods.guide import guide_views
 from pointprobe.attacks.registry import parse_attack
 from pointprobe.data.shapes import CLASS_NAMES
+from pointprobe.pipeline.parts import as_spec
 from pointprobe.user_code import parse_arguments
 
 BUDGETS = ["l2=1.8", "linf=0.04"]
 SEARCH_DEFENSES = ["none", "sor,k=50", "autoencoder"]
 
 
+load_defense = cache(pp.load_defense)
+
+
+@cache
+def network(name):
+    return as_spec(name).load()
+
+
 def interleaved(source, split, count):
-    """``count`` clouds of the attack set's ten classes: one of each class, then the next ten."""
+    """``count`` clouds, or all, of the attack set's classes: one of each, then the next ten."""
     data = pp.load_data(source, split, count, classes=CLASS_NAMES)
     turn = (data.labels[:, None] == data.labels).tril().sum(dim=1)
     return data.select(torch.argsort(turn * 1000 + data.labels).tolist())

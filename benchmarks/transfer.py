@@ -14,7 +14,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import torch
-from contest import BUDGETS, attack_named, interleaved, ranked
+from contest import BUDGETS, attack_named, interleaved, load_defense, network, ranked
 from matplotlib.figure import Figure
 
 import pointprobe as pp
@@ -24,7 +24,6 @@ from pointprobe.attacks.core.task import Task
 from pointprobe.data.drawing import seen_from_above
 from pointprobe.data.modelnet import CLASS_NAMES
 from pointprobe.models.weights import weights_digest
-from pointprobe.pipeline.parts import as_spec
 
 NETWORKS = ["pointnet", "pointnet2-ssg", "dgcnn", "pointnet2-msg", "pct"]
 DEFENSES = ["sor,k=2", "sor,k=5", "sor,k=10", "sor,k=50", "srs", "dup-net", "autoencoder"]
@@ -32,13 +31,10 @@ DEFENSES = ["sor,k=2", "sor,k=5", "sor,k=10", "sor,k=50", "srs", "dup-net", "aut
 CONTROLS = ["noise control", "furthest put back"]
 DEAL = 10
 
-load_defense = cache(pp.load_defense)
-
 
 @cache
-def network(name):
-    classifier = as_spec(name).load()
-    return classifier, weights_digest(classifier.model)
+def digest_of(name):
+    return weights_digest(network(name).model)
 
 
 class Batch:
@@ -48,7 +44,7 @@ class Batch:
         self.data, self.source = data, source
         attack = None if text == "clean" else attack_named(text)
         helpers = attack and [weights_digest(helper) for helper in attack.helpers().values()]
-        made_by = attack and (attack.settings(), helpers, budget, network(source)[1], seed)
+        made_by = attack and (attack.settings(), helpers, budget, digest_of(source), seed)
         key = repr((text.partition(",")[0], made_by, data.digest()))
         self.path = store / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.npz"
         if self.path.exists():
@@ -68,7 +64,7 @@ class Batch:
             return logits(task, points, *rows, **options)
 
         with patch.object(Task, "logits", counted):
-            model, data = network(self.source)[0], self.data
+            model, data = network(self.source), self.data
             result = attack(model, data.points, data.labels, budget=budget, seed=seed)
         return {"points": result.points.numpy(), "passes": np.array(sum(sizes) / len(data))}
 
@@ -84,7 +80,7 @@ class Batch:
     def predictions(self, condition, rows_by_judge):
         shown, found = cache(lambda row: self.shown(condition, row)), {}
         for judge, rows in rows_by_judge.items():
-            classifier, digest = network(judge)
+            classifier, digest = network(judge), digest_of(judge)
             known = self.arrays.setdefault(f"{digest} {condition}", np.full(len(self.data), -1))
             if missing := [row for row in rows if known[row] < 0]:
                 points = torch.stack([shown(row) for row in missing])
@@ -114,7 +110,7 @@ def verdicts(batch, turn, given):
         for place, judge in enumerate(others)
         if judge not in given.without
     }
-    asked = [(name, name, judges) for name in ["none", *DEFENSES, *CONTROLS]]
+    asked = [(name, name, judges) for name in ["none", *DEFENSES, *CONTROLS * given.controls]]
     asked += [("own", "none", {batch.source: everything})]
     asked += [(name, "none", {spec: everything}) for name, spec in given.outside]
     for column, condition, rows_by_judge in asked:
@@ -188,6 +184,7 @@ def main():
     add("--sources", nargs="+", default=NETWORKS, choices=NETWORKS)
     add("--judges", type=int, default=4, help="how many of the other four judge each cloud")
     add("--without", nargs="+", default=[], help="networks that are to judge nothing")
+    add("--controls", action="store_true", help=f"also judge: {', '.join(CONTROLS)}")
     add("--outside", nargs=2, action="append", default=[], metavar=("NAME", "MODEL"))
     add("--tuning", default=Path(__file__).parents[1] / "docs" / "tuning.csv")
     add("--store", type=Path, default="transfer-store")
@@ -196,7 +193,8 @@ def main():
     add("--picture", help="a PNG file of the first ten clouds, with DGCNN's classes")
     given = options.parse_args()
     given.store.mkdir(exist_ok=True, parents=True)
-    data, table, pairs, firsts = interleaved(given.data, given.split, given.limit), {}, {}, {}
+    data = interleaved(given.data, given.split, None).select(slice(given.limit))
+    table, pairs, firsts = {}, {}, {}
     asked = [(n, "none" if n == "clean" else b) for n in given.attacks for b in given.budgets]
     for name, budget in dict.fromkeys(asked):
         text, batches, records = settings_of(name, budget, given.tuning), [], []

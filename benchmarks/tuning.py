@@ -12,9 +12,16 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from contest import BUDGETS, SEARCH_DEFENSES, attack_named, interleaved, ranked
+from contest import (
+    BUDGETS,
+    SEARCH_DEFENSES,
+    attack_named,
+    interleaved,
+    load_defense,
+    network,
+    ranked,
+)
 
-import pointprobe as pp
 from pointprobe.attacks.core.budgets import parse_budget
 from pointprobe.attacks.core.criteria import Untargeted
 
@@ -44,10 +51,10 @@ def candidates(name):
 
 
 def smoothed_errors(text, budget, data):
-    source, *judges = map(pp.load_model, ["pointnet", "pointnet2-ssg", "dgcnn"])
+    source, *judges = map(network, ["pointnet", "pointnet2-ssg", "dgcnn"])
     points = attack_named(text)(source, data.points, data.labels, budget=budget).points
     for defense in SEARCH_DEFENSES:
-        shown = points if defense == "none" else pp.load_defense(defense)(points)
+        shown = points if defense == "none" else load_defense(defense)(points)
         margins = torch.cat([Untargeted(data.labels).margin(judge(shown)) for judge in judges])
         yield defense, round(100 * (-margins).sigmoid().mean().item(), 2)
 
