@@ -10,7 +10,7 @@ from pointprobe.training.splits import with_trained_classes
 
 GENERATORS = {"advgcgan": 2019, "advgcgan-plus": 5078}
 BUNDLED_CLASSIFIERS = [
-    name for name in bundled_names() if name.startswith(("pointnet", "dgcnn", "robust"))
+    name for name in bundled_names() if name.startswith(("pointnet", "dgcnn", "pct", "robust"))
 ]
 
 
