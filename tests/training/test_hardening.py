@@ -49,6 +49,12 @@ def test_a_batch_meets_every_default_threat(data):
     assert (mixed != clean).flatten(1).any(dim=1).tolist() == [True] * 18 + [False] * 6
 
 
+def test_a_speck_of_a_cloud_is_not_damaged(data):
+    specks = pp.Dataset(0.5 + 0.02 * data.points, data.labels)
+    mixed = hardening("online", None, None, None, points=64).mixed(pp.adapt(Pooled()), specks)
+    assert torch.equal(mixed, specks.points)
+
+
 def test_named_threats_replace_the_default_ones():
     def options(budgets, corruptions):
         return hardening("online", None, budgets, None, corruptions).options().split()[3::2]
@@ -88,7 +94,7 @@ def test_the_equivalent_follows_the_weights_as_they_change():
             weight.data.add_(0.02 * torch.randn_like(weight))
 
 
-@pytest.mark.parametrize(("spoilt", "kept"), [(20, 1), (1, None)])
+@pytest.mark.parametrize(("spoilt", "kept"), [(20, 1), (3, None), (1, None)])
 def test_an_earlier_epoch_is_kept_only_if_it_is_clearly_better(spoilt, kept):
     class Height(nn.Linear):
         def forward(self, points):

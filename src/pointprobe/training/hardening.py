@@ -34,6 +34,9 @@ _EXAMPLES = 2000
 _STEPS = 3
 # A quick attack does far less with a number of points than a patient one, so it gets more.
 MORE_POINTS = 1.5
+# A cloud of a smaller spread stays clean. A model's normalisation would enlarge its damage with it,
+# and one such cloud spoils the statistics of batch-norm.
+_SPECK = 0.1
 
 
 def default_budgets(points: int) -> tuple[Budget, ...]:
@@ -107,10 +110,10 @@ class Hardening:
         Any point labels follow as a last channel.
         """
         origin, size = adapt(model).origin(batch), len(batch.points[0])
-        clouds = list(_with_labels(origin.with_features(origin.clean), batch))
+        clean = _with_labels(origin.with_features(origin.clean), batch)
         if self.form != "online" or len(batch) < 2:
-            return torch.stack(clouds)
-        half, seed = len(batch) // 2, int(torch.randint(2**31, ()))
+            return clean
+        clouds, half, seed = list(clean), len(batch) // 2, int(torch.randint(2**31, ()))
         with self.victim(model) as victim:
             _as_in_training(model)
             for turn, budget in enumerate(self.budgets, seed):
@@ -125,7 +128,8 @@ class Hardening:
         damaged = range(half, half + max(half // 2, 1)) if self.budgets else range(half)
         for row in damaged if self.corruptions else ():
             clouds[row] = self.corrupted(victim, batch.select([row]))
-        return torch.stack([resized(cloud, size) for cloud in clouds])
+        is_speck = origin.clean.std(dim=1).norm(dim=1)[:, None, None] < _SPECK
+        return torch.where(is_speck, clean, torch.stack([resized(cloud, size) for cloud in clouds]))
 
     def corrupted(self, classifier: Classifier, cloud: Dataset) -> Tensor:
         """One cloud [M, 3 + F], under a corruption and a severity that are drawn at random."""

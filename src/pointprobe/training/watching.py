@@ -1,6 +1,7 @@
 """Following hardening on the validation clouds, and choosing the epoch to keep."""
 
 import copy
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,12 +50,14 @@ class Watch:
     def restore_best(self) -> int | None:
         """Goes back to the best epoch and gives its number, unless the last is as good.
 
-        The best of many noisy figures is partly luck, so it must lead by its standard error.
+        The best of many noisy figures is partly luck, so it must lead by as many standard errors
+        as luck would give the best of that many epochs.
         """
         if self.best is None or len(self.data) < 2:
             return None
         leads = self.best["merits"] - self.best["latest"]
-        if leads.mean() <= 1.001 * leads.std() / len(leads) ** 0.5:
+        luck = (2 * math.log(max(self.recipe.epochs, 2))) ** 0.5
+        if leads.mean() <= luck * leads.std() / len(leads) ** 0.5:
             return None
         self.model.load_state_dict(self.best["state"])
         return self.best["epoch"]
