@@ -9,7 +9,7 @@ import pytest
 import pointprobe as pp
 from pointprobe.attacks import ATTACKS
 from pointprobe.defenses import DEFENSES
-from pointprobe.training.adversarial_gan import SecondStage
+from pointprobe.training.adversarial_gan import AnchoredStage, PaperStage
 from pointprobe.training.recipes import OWN_MODEL, RECIPES
 
 PUBLIC = {
@@ -46,6 +46,6 @@ def test_list_and_help_explain_each_setting_and_name_the_paper(name, command):
 
 
 def test_every_setting_of_every_recipe_is_explained(command):
-    for recipe in [*RECIPES.values(), OWN_MODEL, SecondStage()]:
+    for recipe in [*RECIPES.values(), OWN_MODEL, PaperStage(), AnchoredStage()]:
         assert all(field.description for field in type(recipe).model_fields.values())
     assert "jitter=0.01: The deviation" in command("list", "pointnet")[1]

@@ -181,7 +181,7 @@ def test_the_command_writes_resumes_and_refuses_another_run(command, short_epoch
     assert "different study" in command("evaluate", "--limit", 1, "--out", out)[2]
 
     manifest = json.loads((out / "run.json").read_text("utf-8"))
-    (out / "run.json").write_text(json.dumps(manifest | {"format_version": 5}))
+    (out / "run.json").write_text(json.dumps(manifest | {"format_version": 6}))
     assert "newer pointprobe" in command("report", out)[2]
 
 
