@@ -9,7 +9,8 @@ import pytest
 import pointprobe as pp
 from pointprobe.attacks import ATTACKS
 from pointprobe.defenses import DEFENSES
-from pointprobe.training.adversarial_gan import AnchoredStage, PaperStage
+from pointprobe.training.adversarial_gan import PaperStage
+from pointprobe.training.anchored_gan import AnchoredStage
 from pointprobe.training.recipes import OWN_MODEL, RECIPES
 
 PUBLIC = {
