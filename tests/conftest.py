@@ -9,6 +9,9 @@ import torch
 import pointprobe as pp
 from pointprobe.cli import run
 
+# For the workers of `pytest -n`. Threads that spin while they wait would halve each other's speed.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @pytest.fixture(autouse=True)
 def seeded():
