@@ -33,7 +33,7 @@ _EXAMPLES = 2000
 # The gradient steps of an attack in training.
 _STEPS = 3
 # A quick attack does far less with a number of points than a patient one, so it gets more.
-MORE_POINTS = 1.5
+_MORE_POINTS = 1.5
 # A cloud of a smaller spread stays clean. A model's normalisation would enlarge its damage with it,
 # and one such cloud spoils the statistics of batch-norm.
 _SPECK = 0.1
@@ -120,7 +120,7 @@ class Hardening:
                 if not (rows := list(range(turn % len(self.budgets), half, len(self.budgets)))):
                     continue
                 is_ball = isinstance(budget, Ball)
-                allowed = budget if is_ball else Points(round(MORE_POINTS * budget.epsilon))
+                allowed = budget if is_ball else Points(round(_MORE_POINTS * budget.epsilon))
                 found = self.attacked(victim, batch.select(rows), allowed, seed)
                 for row, cloud in zip(rows, found, strict=True):
                     moved = origin[[row]].with_features(cloud[None], is_ball)
