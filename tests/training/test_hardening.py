@@ -228,3 +228,22 @@ def test_the_suites_attack_on_the_design_outdoes_adding_or_dropping_alone(size, 
         for attack in (Exchanging(steps=12), *rivals)
     )
     assert exchanged < min(others)
+
+
+class Blurring(nn.Module):
+    """Sees the mean height, and has a gradient that is mostly noise."""
+
+    def forward(self, points):
+        heights = points[..., 2]
+        noise = 5 * (-1) ** torch.arange(points.shape[1]) * (heights - heights.detach())
+        score = (heights + noise).mean(dim=1)
+        return torch.stack([score, -score], dim=1)
+
+
+def test_the_quick_attack_moves_patches_past_a_noisy_gradient():
+    line = torch.linspace(-1, 1, 1024)[None, :, None] * torch.tensor([1.0, 0, 0])
+    cloud, budget = pp.Dataset(line, torch.tensor([0])), pp.Linf(0.05)
+    adversary = hardening("online", None, budget, None)
+    lowered = adversary.attacked(pp.adapt(Blurring()), cloud, budget, 0)[0][:, 2].mean()
+    # The signs of the gradient itself alternate, and would leave the mean where it is.
+    assert lowered < -0.045

@@ -87,12 +87,12 @@ class Hardening:
     def attacked(
         self, victim: Classifier, data: Dataset, budget: Budget, seed: int, steps: int = _STEPS
     ) -> Clouds:
-        attack = self.attack
-        if attack is None or not isinstance(budget, attack.budget_kinds):
-            attack = quick_attack(budget, steps)
         task = Task.of(
             victim, data, criterion_of(replace(data, targets=None)), range(len(data)), seed
         )
+        attack = self.attack
+        if attack is None or not isinstance(budget, attack.budget_kinds):
+            attack = quick_attack(budget, steps, task)
         return enforced(data, attack.propose(task, budget), budget)
 
     def fixed_examples(self, model: nn.Module, data: Dataset, seed: int) -> dict[str, Any]:

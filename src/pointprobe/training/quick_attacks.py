@@ -3,11 +3,14 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..attacks import IFGM, L2, PGD, Attack, Budget, Points, Task
+from ..attacks import Attack, Budget, Points, Task
 from ..attacks.engine.iterative import Steps
+from ..attacks.suite.descent import Descent
 
 # How far a moved point may travel in all.
 _REACH = 0.45
+# A patch of this share of a cloud's points moves as one, within these bounds on their number.
+_PATCH, _FEWEST, _MOST = 1 / 32, 4, 32
 
 
 class Relocation(Attack):
@@ -27,9 +30,22 @@ class Relocation(Attack):
         return points
 
 
-def quick_attack(budget: Budget, steps: int) -> Attack:
+def quick_attack(budget: Budget, steps: int, task: Task) -> Attack:
+    """Within a ball, patches move together.
+
+    A network that trains against points that each go their own way learns to average them out. It
+    then looks robust to that attack, and falls to any that bends the surface.
+    """
     if isinstance(budget, Points):
         return Relocation(steps=steps)
-    if isinstance(budget, L2):  # A random start would spend most of such a budget on noise.
-        return IFGM(steps=steps, learning_rate=1.5)
-    return PGD(steps=steps, learning_rate=2)
+    softness, smoothing = (4, 0.7) if task.classifier.segments else (1, 0.9)
+    return Descent(
+        steps=steps,
+        first_step=1.0,
+        momentum=0,
+        lead=None,
+        softness=softness,
+        knee=1,
+        smoothing=smoothing,
+        neighbours=min(max(round(_PATCH * task.points.shape[1]), _FEWEST), _MOST),
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -51,6 +52,7 @@ class Descent(IterativeAttack):
     smoothing: float = Field(
         default=0, ge=0, le=1, description="The share of a gradient that is the neighbours' mean."
     )
+    neighbours: int = Field(default=_NEIGHBOURS, ge=1, description="How many are in that mean.")
     return_every: int = Field(
         default=0, ge=0, description="Go back to the best iterate after every so many steps."
     )
@@ -96,19 +98,19 @@ class Descent(IterativeAttack):
         return points + geometry.matmul(points, self.warp * context.draws.branch(2).normal(3, 3))
 
     def steer(self, gradient: Tensor, points: Tensor, context: Context) -> Tensor:
-        return smoothed(gradient, context, self.smoothing)
+        return smoothed(gradient, context, self.smoothing, self.neighbours)
 
 
-def smoothed(gradient: Tensor, context: Context, share: float) -> Tensor:
+def smoothed(gradient: Tensor, context: Context, share: float, count: int = _NEIGHBOURS) -> Tensor:
     """Patches that move as one keep their neighbour lists, on which the gradient relies."""
     if not share:
         return gradient
-    around = geometry.gather(gradient, context.per_cloud(_neighbours)).mean(dim=2)
+    around = geometry.gather(gradient, context.per_cloud(partial(_neighbours, count))).mean(dim=2)
     return (1 - share) * gradient + share * around
 
 
-def _neighbours(cloud: Tensor) -> Tensor:
-    return geometry.knn(cloud[None], min(_NEIGHBOURS, len(cloud)))[0]
+def _neighbours(count: int, cloud: Tensor) -> Tensor:
+    return geometry.knn(cloud[None], min(count, len(cloud)))[0]
 
 
 class _AtLead(AfterSteps):
