@@ -9,6 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import pointprobe as pp
+
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -51,3 +53,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    builder = runpy.run_path(ROOT / "docs" / "build_api.py")
+    assert builder["PAGE"].read_text("utf-8") == builder["page"](), "run docs/build_api.py"
+    listed = {name.split(".")[0] for own in builder["SECTIONS"].values() for name in own.split()}
+    assert listed == set(pp.__all__) - {"geometry"}

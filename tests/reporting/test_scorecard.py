@@ -25,18 +25,18 @@ def splitter(place):
     return model
 
 
-def evaluate(others):
+def evaluate(others, copies=1, **settings):
     """Of the clouds at 0.9, 0.15, 0.25 and -0.5, the budgets take 0 and 2."""
     points = 0.01 * torch.randn(4, 32, 3)
     points[..., 0] += torch.tensor([0.9, 0.15, 0.25, -0.5])[:, None]
-    data = pp.Dataset(points, [0, 0, 0, 1], class_names=NAMES)
+    data = pp.Dataset(points.repeat(copies, 1, 1), [0, 0, 0, 1] * copies, class_names=NAMES)
     transfer = {f"other{n}": splitter(0.2) for n in range(others)}
-    settings = {"budgets": ["linf=0.01", "linf=0.3"], "transfer": transfer, "check": False}
+    settings |= {"budgets": ["linf=0.01", "linf=0.3"], "transfer": transfer, "check": False}
     return pp.evaluate(splitter(0), data, attacks=[Left()], name="own", **settings)
 
 
 def test_it_gives_the_counted_figures_a_failure_and_the_weakest_class():
-    report = evaluate(others=1)
+    report = evaluate(others=1, copies=8)
     card = Scorecard.of(report)
     figures = [[(f.value, f.grade) for f in t.figures.values()] for t in card.threats]
     assert figures == [
@@ -44,12 +44,23 @@ def test_it_gives_the_counted_figures_a_failure_and_the_weakest_class():
         [(100, "holds"), (75, "holds")],
         [(50, "weakens"), (50, "weakens")],
     ]
-    assert "<i>right</i> 67% (3 clouds)" in card.weakest
+    assert "<i>right</i> 67% (24 clouds)" in card.weakest
 
     text = as_html(card, report)
     assert "<i>" not in text and text.count("<svg") == 1
     assert "&lt;i&gt;right&lt;/i&gt; → <span>left</span>" in text
     assert len(re.findall(r"M\d+ \d+h0", text)) == 32
+
+
+def test_a_few_clouds_do_not_show_that_a_model_holds():
+    threats = Scorecard.of(evaluate(others=0, copies=7)).threats
+    grades = [(f.value, f.grade) for threat in threats[1:] for f in threat.figures.values()]
+    assert grades == [(100, ""), (50, "weakens")]
+
+
+def test_a_defence_does_not_count_as_another_model():
+    verdict = Scorecard.of(evaluate(others=0, defenses=["srs"])).verdict
+    assert verdict.startswith("own gets 100% of the clean clouds right, with or without a defence.")
 
 
 @pytest.mark.parametrize("others", [0, 6])

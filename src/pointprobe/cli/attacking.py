@@ -90,7 +90,7 @@ def evaluate(
     scheduler: options.Scheduler = None,
     fail_under: options.FailUnder = None,
 ) -> None:
-    """Attack a model, and write tables, the adversarial clouds and a report."""
+    """Run the attacks that you choose on a model. It writes tables, clouds and a report."""
     from .. import api
     from ..models.devices import own_device
 
@@ -148,7 +148,7 @@ def score(
     labels: options.Labels = None,
     device: options.Device = "auto",
 ) -> None:
-    """Classify saved adversarial clouds with any model, without attacking again."""
+    """Classify saved adversarial clouds with any model. Nothing is attacked again."""
     from .. import api
     from ..corruptions.published import published_sets
     from ..data import load_data
@@ -175,7 +175,7 @@ def export(
     clouds: SavedSet,
     out: Annotated[Path, Option(help="A new .npz or .h5 file, or a new folder for PLY files.")],
 ) -> None:
-    """Write adversarial clouds in the axes and units of the data that they came from."""
+    """Write adversarial clouds in their data's own axes and units."""
     from ..data import load_data, save_set
 
     data = load_data(clouds, normalise=False)

@@ -41,7 +41,7 @@ def audit(
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Say how robust a model is to everyday damage and to attacks, and what to try next."""
+    """Score a model against damage and attacks. It ends with what to try next."""
     from .. import auditing
     from ..models.devices import check_device, own_device
     from ..pipeline.folders import check_folder

@@ -37,7 +37,7 @@ def generate(
     reuse: options.Reuse = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Make clouds of one class from noise that fool a model (AdvGCGAN), and write a report."""
+    """Make clouds from noise that fool a model (AdvGCGAN). It writes a report on one class."""
     if data is None:
         raise InputError(
             "stage 2 keeps its clouds realistic by comparing them with real ones: give --data, "

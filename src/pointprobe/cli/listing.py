@@ -18,7 +18,7 @@ def list_available(
         ),
     ] = None,
 ) -> None:
-    """Show the models, attacks, corruptions, defences, budgets and more, or explain one."""
+    """Show the models, attacks, defences and more, or explain one."""
     from ..architectures import ARCHITECTURES
     from ..attacks import ATTACKS
     from ..attacks.core.budgets import BUDGETS

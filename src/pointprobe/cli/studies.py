@@ -63,7 +63,7 @@ def reproduce(
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Run an experiment of the papers, and print our figures beside any published ones."""
+    """Run an experiment of the papers. It prints our figures beside any published ones."""
     from ..studies.generative.plan import PAPER_PLANS
     from ..studies.papers import STUDIES, paper_study
 

@@ -72,13 +72,13 @@ def percentages(table: pd.DataFrame, headings: dict[str, str]) -> pd.DataFrame:
 
 def subject_line(results: Results) -> str:
     data = results.manifest.data
-    kind = "synthetic " * data.synthetic + ("cloud" if data.clouds == 1 else "clouds")
+    is_attacked = not (results.manifest.audit or results.clouds.empty)
+    count = results.clouds["cloud"].nunique() if is_attacked else data.clouds
+    clouds = f"{count} {'synthetic ' * data.synthetic}cloud{'s' * (count != 1)} of {data.name}"
     victims = ", ".join(results.manifest.victims)
     if audit := results.manifest.audit:
-        return f"Version {audit.version} of the audit, on {data.clouds} {kind} of {data.name}"
-    if results.clouds.empty:
-        return f"{data.clouds} {kind} of {data.name}, corrupted and classified by {victims}"
-    return f"{results.clouds['cloud'].nunique()} {kind} of {data.name}, attacked on {victims}"
+        return f"Version {audit.version} of the audit, on {clouds}"
+    return f"{clouds}, {'attacked on' if is_attacked else 'corrupted and classified by'} {victims}"
 
 
 def behind(row: Any) -> str:

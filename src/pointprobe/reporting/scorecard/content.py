@@ -16,6 +16,8 @@ from .words import Words, breaking_point, counted, describe, listed
 
 # The least share of the clean accuracy that each grade leaves.
 _GRADES = {"holds": 0.9, "weakens": 0.5, "breaks": 0.0}
+# Had a model lost over a tenth, a smaller sample could well show no loss: 0.9 ** 30 is 4%.
+_FEWEST_TO_HOLD = 30
 _WEAKEST = 3
 # With more models than this, they are the rows of a table.
 MOST_COLUMNS = 4
@@ -139,7 +141,8 @@ def _figure(results: Results, row: Any, clean: float) -> Figure:
     grade = next(name for name, least in _GRADES.items() if row[metric] >= least * clean - 1e-9)
     is_weak = manifest.targeted or (OBLIVIOUS in manifest.doubts and row["defense"] != NONE)
     is_unsure = manifest.faults or (is_weak and row["kind"] == "attack")
-    if row["kind"] == CLEAN or not clean or (is_unsure and grade != "breaks"):
+    is_small = grade == "holds" and row["clouds"] < _FEWEST_TO_HOLD
+    if row["kind"] == CLEAN or not clean or is_small or (is_unsure and grade != "breaks"):
         grade = ""
     value, low, high = (100 * row[metric + end] for end in ("", "_low", "_high"))
     return Figure(value, low, high, grade, breaking_point(row, manifest.audit))
@@ -154,16 +157,9 @@ def _verdict(results: Results, models: dict[Evaluator, str], threats: list[Threa
             f"The data has no labels, so {manifest.metric} here means agreement with the clean "
             f"predictions of {tested[0]}."
         )
-    elif manifest.segmentation:
-        subject = f"{models[own[0]]} has" if len(own) == 1 else f"These {len(own)} models have"
-        span = _span([clean.figures[evaluator].value for evaluator in own])
-        sentences.append(f"{subject} an mIoU of {span} on the clean clouds.")
-    elif len(own) == 1:
-        value = clean.figures[own[0]].value
-        sentences.append(f"{models[own[0]]} gets {value:.0f}% of the clean clouds right.")
     else:
         span = _span([clean.figures[evaluator].value for evaluator in own])
-        sentences.append(f"These {len(own)} models get {span} of the clean clouds right.")
+        sentences.append(_when_clean(own, models, span, manifest.segmentation is not None))
     for kind, scope in (("damage", "Under everyday damage"), ("attack", "Under attack")):
         found = {
             evaluator: values
@@ -186,7 +182,8 @@ def _verdict(results: Results, models: dict[Evaluator, str], threats: list[Threa
             lowest = {
                 models[evaluator]: min(values.values()) for evaluator, values in found.items()
             }
-            sentences.append(f"{scope} they fall to {_span(list(lowest.values()))}{_best(lowest)}.")
+            fall = "it falls" if len({own.model for own in found}) == 1 else "they fall"
+            sentences.append(f"{scope} {fall} to {_span(list(lowest.values()))}{_best(lowest)}.")
     if manifest.segmentation and (goal := manifest.segmentation.goal):
         rows = _of(results.summary.rename(columns={"evaluated_on": "model"}), own[0])
         row = rows.loc[rows["left"].idxmin()]
@@ -199,6 +196,19 @@ def _verdict(results: Results, models: dict[Evaluator, str], threats: list[Threa
         which = "a bundled model" if len(references) == 1 else "bundled models"
         sentences.append(f"For reference, {which} faced the same clouds: {listed(references)}.")
     return " ".join(sentences)
+
+
+def _when_clean(
+    own: list[Evaluator], models: dict[Evaluator, str], span: str, segments: bool
+) -> str:
+    count, subject = len({evaluator.model for evaluator in own}), models[own[0]]
+    if len(own) > 1:
+        subject = own[0].model if count == 1 else f"These {count} models"
+    has, gets = ("has", "gets") if count == 1 else ("have", "get")
+    figure = f"{gets} {span} of the clean clouds right"
+    if segments:
+        figure = f"{has} an mIoU of {span} on the clean clouds"
+    return f"{subject} {figure}{', with or without a defence' if len(own) > count else ''}."
 
 
 def _span(values: list[float]) -> str:
@@ -230,8 +240,8 @@ def _legend(results: Results, threats: list[Threat], is_cut: bool) -> str:
         "predicted and true labels, averaged over each cloud's classes and then over the "
         "clouds.": manifest.segmentation,
         f"It is the mean over {len(manifest.seeds)} seeds.": len(manifest.seeds) > 1,
-        f"A model holds if it keeps 90% of its clean {manifest.metric}, and breaks if it loses "
-        "more than half.": any(figure.grade for figure in figures),
+        f"A model holds if it keeps 90% of its clean {manifest.metric} on at least "
+        f"{_FEWEST_TO_HOLD} clouds, and breaks if it loses more than half.": any(figure.grade for figure in figures),
         "The radius is that of the sphere around the object.": any(
             "radius" in threat.words.title for threat in threats
         ),
