@@ -175,15 +175,17 @@ def test_only_a_model_that_a_few_points_decide_is_sent_to_the_robust_design(shap
     assert "more epochs" in said(Pooled(pool=torch.mean), 0.1)
 
 
-def test_the_time_left_is_told_early_and_after_every_epoch(monkeypatch):
+@pytest.mark.parametrize(("sizes", "early", "later"), [([64], 10, 10), ([64, 256], 26, 25)])
+def test_the_time_left_is_told_early_and_after_every_epoch(sizes, early, later, monkeypatch):
+    """At 6 seconds a step, for 100 steps; or for 48, and then 52 that take four times as long."""
     seconds, lines = iter([0, 100, 106, 112, 118, 124]), []
     monkeypatch.setattr(cli, "monotonic", lambda: next(seconds))
-    progress = cli.foretelling(lambda done, total, line: lines.append(line))
+    progress = cli.foretelling(lambda done, total, line: lines.append(line), sizes)
     for done, line in [(1, None), (2, None), (3, None), (4, None), (5, None), (6, "epoch 1")]:
         progress(done, 104, line)
     assert list(filter(None, lines)) == [
-        "Training will take about 10 minutes.",
-        "epoch 1; about 10 minutes left",
+        f"Training will take about {early} minutes.",
+        f"epoch 1; about {later} minutes left",
     ]
 
 

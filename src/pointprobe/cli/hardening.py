@@ -1,7 +1,7 @@
 """What `train` says about hardening: how long it will take, and what it achieved."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -23,10 +23,16 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 
-def foretelling(progress: "Progress") -> "Progress":
-    """``progress``, which also gets the time that is left: early on, and after every epoch."""
+def foretelling(progress: "Progress", sizes: Sequence[int]) -> "Progress":
+    """``progress``, which also gets the time that is left: early on, and after every epoch.
+
+    A step takes time in proportion to its epoch's number of points, which is in ``sizes``.
+    """
     marks: list[tuple[int, float]] = []  # The first steps, and when each was done.
     is_told = False
+
+    def work(steps: range, total: int) -> int:
+        return sum(sizes[step * len(sizes) // total] for step in steps)
 
     def timed(done: int, total: int, line: str | None) -> None:
         nonlocal is_told
@@ -35,7 +41,8 @@ def foretelling(progress: "Progress") -> "Progress":
             marks.append((done, now))
         first, start = marks[-1]
         if first < done < total and now - start >= _TIMED_SECONDS and (line or not is_told):
-            left = _duration((now - start) * (total - done) / (done - first))
+            ratio = work(range(done, total), total) / work(range(first, done), total)
+            left = _duration((now - start) * ratio)
             line = f"{line}; about {left} left" if line else f"Training will take about {left}."
             is_told = True
         progress(done, total, line)

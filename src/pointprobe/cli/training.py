@@ -101,7 +101,7 @@ def train(
     changes = parse_arguments(settings or [])
     threats = adversarial, attack, budget, examples, corruption or []
     adversary = adversary_of(model, out, points or DESIGN_POINTS, *threats)
-    training.plan(model, out, epochs, start, adversary, victim is not None, changes)
+    recipe = training.plan(model, out, epochs, start, adversary, victim is not None, changes)
     opponent: Any = victim
     if victim is not None and model_options != ModelOptions():
         opponent = model_options.load(victim, points, device)
@@ -126,6 +126,8 @@ def train(
     given += [("class", name) for name in classes or []]
     given += [("ignore", name) for name in ignore or []]
     data_options = "".join(f" --{flag} {quote(str(value))}" for flag, value in given if value)
+    available, stages = len(splits["train"].points[0]), range(recipe.epochs)
+    sizes = [recipe.points(available, epoch / recipe.epochs) for epoch in stages]
     with training_progress(architecture) as progress:
         network = training.train(
             model,
@@ -146,7 +148,7 @@ def train(
             device=device,
             seed=seed,
             data_options=data_options,
-            progress=foretelling(progress) if adversary else progress,
+            progress=foretelling(progress, sizes) if adversary else progress,
         )
     metrics = getattr(getattr(network, "card", None), "metrics", {})
     print(*(f"{name}: {value:.4g}" for name, value in metrics.items()), f"Wrote {out}", sep="\n")

@@ -241,7 +241,9 @@ def _legend(results: Results, threats: list[Threat], is_cut: bool) -> str:
         "clouds.": manifest.segmentation,
         f"It is the mean over {len(manifest.seeds)} seeds.": len(manifest.seeds) > 1,
         f"A model holds if it keeps 90% of its clean {manifest.metric} on at least "
-        f"{_FEWEST_TO_HOLD} clouds, and breaks if it loses more than half.": any(figure.grade for figure in figures),
+        f"{_FEWEST_TO_HOLD} clouds, and breaks if it loses more than half.": any(
+            figure.grade for figure in figures
+        ),
         "The radius is that of the sphere around the object.": any(
             "radius" in threat.words.title for threat in threats
         ),
