@@ -50,7 +50,9 @@ def section(title, body):
     if title == "Example":
         return f"```pycon\n{lines}\n```"
     if title in ("Args", "Attributes"):
-        entries = [" ".join(entry.split()).partition(": ") for entry in re.split(r"\n(?=\S)", lines)]
+        entries = [
+            " ".join(entry.split()).partition(": ") for entry in re.split(r"\n(?=\S)", lines)
+        ]
         return "\n".join(f"- `{names}`: {text}" for names, _, text in entries)
     return f"**{title}:** {lines}"
 

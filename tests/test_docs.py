@@ -12,7 +12,7 @@ import pytest
 import pointprobe as pp
 
 ROOT = Path(__file__).parent.parent
-BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(python|py|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -28,7 +28,7 @@ def test_the_code_runs(page, command, tmp_path, monkeypatch):
         if language == "python":
             exec(code, namespace)
             continue
-        if language == "toml":  # Its first line names it.
+        if language in ("py", "toml"):  # A file, which its first line names.
             Path(code.splitlines()[0].lstrip("# ")).write_text(code)
             continue
         for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
@@ -52,7 +52,8 @@ def test_links_lead_somewhere(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            slugs = [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings]
+            assert anchor in slugs
 
 
 def test_the_reference_is_that_of_the_docstrings():
