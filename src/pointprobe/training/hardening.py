@@ -30,8 +30,8 @@ FORMS = dict.fromkeys(("online", "fixed"))
 # ModelNet-C is left out, so that it still tests corruptions that the model has not seen.
 CORRUPTIONS = ("modelnet40-c",)
 _EXAMPLES = 2000
-# The gradient steps of an attack in training.
-_STEPS = 3
+# The gradient steps of an attack in training. A segmenter goes on losing points for longer.
+_STEPS, _SEGMENTER_STEPS = 3, 5
 # A quick attack does far less with a number of points than a patient one, so it gets more.
 _MORE_POINTS = 1.5
 # A cloud of a smaller spread stays clean. A model's normalisation would enlarge its damage with it,
@@ -85,14 +85,15 @@ class Hardening:
             yield classifier.changed(equivalent=self.equivalent and self.equivalent.renewed())
 
     def attacked(
-        self, victim: Classifier, data: Dataset, budget: Budget, seed: int, steps: int = _STEPS
+        self, victim: Classifier, data: Dataset, budget: Budget, seed: int, steps: int = 0
     ) -> Clouds:
         task = Task.of(
             victim, data, criterion_of(replace(data, targets=None)), range(len(data)), seed
         )
         attack = self.attack
         if attack is None or not isinstance(budget, attack.budget_kinds):
-            attack = quick_attack(budget, steps, task)
+            usual = _SEGMENTER_STEPS if victim.segments else _STEPS
+            attack = quick_attack(budget, steps or usual, task)
         return enforced(data, attack.propose(task, budget), budget)
 
     def fixed_examples(self, model: nn.Module, data: Dataset, seed: int) -> dict[str, Any]:
