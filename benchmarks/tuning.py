@@ -31,7 +31,16 @@ OPTIMISERS = [
     "update=steepest,learning_rate=18,momentum=0.9,decay=true",
     "update=steepest,learning_rate=9,momentum=0.5,decay=true",
 ]
+# No budget bounds HiT-ADV's own variables, so it has no steepest step.
+ONLY_ADAM = [*OPTIMISERS[:2], "learning_rate=0.05,decay=false", "learning_rate=0.1,decay=true"]
 OWN_SETTINGS = {
+    "pgd": ["steps=60", "steps=60,loss=margin"],
+    "3d-adv": ["steps=60", "steps=60,loss=lead"],
+    "knn": ["steps=60", "steps=60,penalty_weight=250,neighbour_weight=50"],
+    "si-adv": ["steps=60,kappa=30", "steps=60,loss=cross-entropy"],
+    "geoa3": ["steps=60", "steps=60,loss=lead,kappa=30"],
+    "hit-adv": ["steps=60", "steps=60,recentre=true"],
+    "ss-aof": ["steps=30,frequencies=40", "steps=30,frequencies=15"],
     "mi-fgm": ["steps=60", "steps=60,loss=margin"],
     "advpc": ["steps=30,gamma=0.25", "steps=30,gamma=0.6"],
     "aof": ["steps=30,frequencies=100", "steps=30,frequencies=40"],
@@ -46,7 +55,7 @@ STAGES = [(slice(0, 10), 8), (slice(10, 30), 2)]
 
 
 def candidates(name):
-    pairs = product(OWN_SETTINGS[name], OPTIMISERS)
+    pairs = product(OWN_SETTINGS[name], ONLY_ADAM if name == "hit-adv" else OPTIMISERS)
     return [f"{name},rounds=1,keep=last,{own},{optimiser}" for own, optimiser in pairs]
 
 
