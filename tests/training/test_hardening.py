@@ -242,10 +242,13 @@ class Blurring(nn.Module):
         return torch.stack([score, -score], dim=1)
 
 
-def test_the_quick_attack_moves_patches_past_a_noisy_gradient():
+def test_one_quick_attack_moves_patches_and_the_other_single_points():
     line = torch.linspace(-1, 1, 1024)[None, :, None] * torch.tensor([1.0, 0, 0])
     cloud, budget = pp.Dataset(line, torch.tensor([0])), pp.Linf(0.05)
     adversary = hardening("online", None, budget, None)
-    lowered = adversary.attacked(pp.adapt(Blurring()), cloud, budget, 0)[0][:, 2].mean()
-    # The signs of the gradient itself alternate, and would leave the mean where it is.
-    assert lowered < -0.045
+    patches, points = (
+        found[0][:, 2] for found in adversary.watched(pp.adapt(Blurring()), cloud, budget)
+    )
+    assert patches.mean() < -0.045
+    # The signs of the gradient itself alternate, and leave the mean where it is.
+    assert points.abs().mean() > 0.045 and points.mean().abs() < 0.001

@@ -39,9 +39,6 @@ Shift = Annotated[Weight, Field(description="The most by which a cloud moves alo
 Jitter = Annotated[Weight, Field(description="The deviation of the noise on each coordinate.")]
 
 
-WATCHING_STEPS = 10
-
-
 class AccuracyRecipe(Recipe):
     def score(self, model: nn.Module, points: Tensor, batch: Dataset) -> Tensor:
         logits = logits_of(adapt(model), points, replace(batch, points=points))
@@ -72,8 +69,8 @@ class ClassifierRecipe(AccuracyRecipe):
         self, model: nn.Module, data: Dataset, hardening: Hardening, budget: Budget
     ) -> Tensor:
         with hardening.victim(model) as victim:
-            attacked = hardening.attacked(victim, data, budget, 0, WATCHING_STEPS)
-            return victim.predict(attacked, data) == labelled(data)[1].cpu()
+            found = [victim.predict(x, data) for x in hardening.watched(victim, data, budget)]
+            return (torch.stack(found) == labelled(data)[1].cpu()).all(dim=0)
 
     def _logits(self, model: Any, points: Tensor, batch: Dataset) -> tuple[Tensor, Tensor | float]:
         """With the architecture's own term of the loss."""

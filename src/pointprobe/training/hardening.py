@@ -32,6 +32,7 @@ CORRUPTIONS = ("modelnet40-c",)
 _EXAMPLES = 2000
 # The gradient steps of an attack in training. A segmenter goes on losing points for longer.
 _STEPS, _SEGMENTER_STEPS = 3, 5
+_WATCHING_STEPS = 10
 # A quick attack does far less with a number of points than a patient one, so it gets more.
 _MORE_POINTS = 1.5
 # A cloud of a smaller spread stays clean. A model's normalisation would enlarge its damage with it,
@@ -95,6 +96,11 @@ class Hardening:
             usual = _SEGMENTER_STEPS if victim.segments else _STEPS
             attack = quick_attack(budget, steps or usual, task)
         return enforced(data, attack.propose(task, budget), budget)
+
+    def watched(self, victim: Classifier, data: Dataset, budget: Budget) -> list[Clouds]:
+        """Validation clouds, under a longer form of each quick attack."""
+        seeds = range(2 if isinstance(budget, Ball) and not victim.segments else 1)
+        return [self.attacked(victim, data, budget, seed, _WATCHING_STEPS) for seed in seeds]
 
     def fixed_examples(self, model: nn.Module, data: Dataset, seed: int) -> dict[str, Any]:
         """The attacked clouds, and the ``positions`` of those that they derive from."""

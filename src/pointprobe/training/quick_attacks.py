@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..attacks import Attack, Budget, Points, Task
+from ..attacks import IFGM, L2, PGD, Attack, Budget, Points, Task
 from ..attacks.engine.iterative import Steps
 from ..attacks.suite.descent import Descent
 
@@ -31,13 +31,17 @@ class Relocation(Attack):
 
 
 def quick_attack(budget: Budget, steps: int, task: Task) -> Attack:
-    """Within a ball, patches move together.
+    """Within a ball, patches move together for an even seed, and single points for an odd one.
 
-    A network that trains against points that each go their own way learns to average them out. It
-    then looks robust to that attack, and falls to any that bends the surface.
+    A network that trains against one kind alone learns to undo it, and falls to the other.
+    A segmenter always gets patches, which harm it more.
     """
     if isinstance(budget, Points):
         return Relocation(steps=steps)
+    if task.seed % 2 and not task.classifier.segments:
+        if isinstance(budget, L2):  # A random start would spend most of such a budget on noise.
+            return IFGM(steps=steps, learning_rate=1.5)
+        return PGD(steps=steps, learning_rate=2)
     softness, smoothing = (4, 0.7) if task.classifier.segments else (1, 0.9)
     return Descent(
         steps=steps,

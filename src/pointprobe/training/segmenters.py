@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ from ..attacks.core.point_criteria import LowerIoU
 from ..data import Dataset
 from ..data.point_labels import IGNORED
 from ..models import adapt
-from .classifiers import WATCHING_STEPS, ClassifierRecipe, OwnModelRecipe
+from .classifiers import ClassifierRecipe, OwnModelRecipe
 from .hardening import Hardening
 from .recipe import SparseRecipe, Step, logits_of, stacked
 
@@ -48,8 +49,8 @@ class SegmenterRecipe(ClassifierRecipe):
         self, model: nn.Module, data: Dataset, hardening: Hardening, budget: Budget
     ) -> Tensor:
         with hardening.victim(model) as victim:
-            attacked = hardening.attacked(victim, data, budget, 0, WATCHING_STEPS)
-            return _iou(victim.predict(attacked, data), data)
+            found = [victim.predict(x, data) for x in hardening.watched(victim, data, budget)]
+            return torch.stack([_iou(own, data) for own in found]).amin(dim=0)
 
 
 class NetworkSegmenterRecipe(SparseRecipe, SegmenterRecipe):
