@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -142,7 +143,8 @@ def train(
                 command_as_begun(card.command, checkpoint) if is_from_bundled else card.command
             )
             identity["command"] = command
-            card = card.model_copy(update={"command": command + _as_options(kept_settings)})
+            typed = _quoted(command + _as_options(kept_settings))
+            card = card.model_copy(update={"command": typed})
         elif features:
             raise InputError("your own model names its features through adapt or load_model")
         else:
@@ -195,6 +197,11 @@ def _sole_writer(out: Path) -> Iterator[None]:
 
 def _as_options(settings: Mapping[str, Any]) -> str:
     return "".join(f" --set {name}={value}" for name, value in settings.items())
+
+
+def _quoted(command: str) -> str:
+    """So that a shell takes a setting that is a pair."""
+    return re.sub(r"--set (\w+=\(.*?\))", r"--set '\1'", command)
 
 
 def adversary_of(
