@@ -149,6 +149,7 @@ class Report(Results):
     def write(self, folder: Path) -> None:
         """The tables and the page, into this run's own folder, whose lock the caller holds."""
         tables = {"summary": self.summary, "worst_case": self.worst_case, "per_cloud": self.clouds}
+        tables["beside_paper"] = published.beside_published(self)
         if self.manifest.audit:
             tables |= {name: getattr(self, name) for name in _AUDIT_TABLES}
         for name, table in (tables | corruption_sheets(self)).items():
