@@ -17,7 +17,7 @@ def _squared_distances(a, b):
 
 
 def _take(x, index):
-    return x[torch.arange(len(x)).view(-1, *[1] * (index.ndim - 1)), index]
+    return x[torch.arange(len(x), device=x.device).view(-1, *[1] * (index.ndim - 1)), index]
 
 
 def _head(net, x, dropout):
@@ -29,7 +29,7 @@ def _t_net(net, x):
     for conv, norm in ((net.conv1, net.bn1), (net.conv2, net.bn2), (net.conv3, net.bn3)):
         x = F.relu(norm(conv(x)))
     x = F.relu(net.bn5(net.fc2(F.relu(net.bn4(net.fc1(x.max(2).values))))))
-    return net.fc3(x).view(-1, net.size, net.size) + torch.eye(net.size)
+    return net.fc3(x).view(-1, net.size, net.size) + torch.eye(net.size, device=x.device)
 
 
 def pointnet(net, points):
@@ -80,7 +80,7 @@ def ldgcnn(net, points):
 
 @torch.no_grad()
 def _farthest(points, count):
-    gaps, chosen = torch.full_like(points[..., 0], 1e10), [torch.zeros(len(points), dtype=int)]
+    gaps, chosen = torch.full_like(points[..., 0], 1e10), [points.new_zeros(len(points), dtype=int)]
     for _ in range(count - 1):
         gaps = gaps.minimum((points - _take(points, chosen[-1])[:, None]).square().sum(2))
         chosen.append(gaps.argmax(1))
@@ -90,7 +90,7 @@ def _farthest(points, count):
 @torch.no_grad()
 def _ball(points, centres, scale):
     size = points.shape[1]
-    index = torch.arange(size).repeat(*centres.shape[:2], 1)
+    index = torch.arange(size, device=points.device).repeat(*centres.shape[:2], 1)
     index[_squared_distances(centres, points) > scale.radius**2] = size
     index = index.sort(2).values[..., : scale.neighbours]
     return torch.where(index == size, index[..., :1], index)
