@@ -5,10 +5,9 @@ Gradients flow through them as usual, and the layer itself still runs folded, on
 A layer with a hook is not folded: its modules are called as they would be anywhere else.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -24,8 +23,6 @@ Norm = nn.BatchNorm1d | nn.BatchNorm2d
 SAMPLE_ROWS = 1024
 
 _folded: WeakKeyDictionary[nn.Module, tuple[Any, Affine]] = WeakKeyDictionary()
-# The modules whose weights are promised to stay as they are, with any fold made since.
-_held: dict[nn.Module, tuple[Any, Affine] | None] = {}
 
 
 class Layer(NamedTuple):
@@ -249,18 +246,6 @@ def _fold(layer: Layer, mean: Tensor | None, variance: Tensor | None) -> Affine:
     return Affine(weight * scale[:, None], offset * scale + norm.bias)
 
 
-@contextmanager
-def folded_once(model: nn.Module) -> Iterator[None]:
-    """While ``model`` is frozen. On a GPU, checksums of its weights would wait for the device."""
-    fresh = [module for module in model.modules() if module not in _held]
-    _held.update(dict.fromkeys(fresh))
-    try:
-        yield
-    finally:
-        for module in fresh:
-            _held.pop(module, None)
-
-
 def _fold_running(layer: Layer) -> Affine:
     """Fold with the running statistics. Frozen layers are folded and packed only once."""
     linear, norm, _ = layer
@@ -268,17 +253,14 @@ def _fold_running(layer: Layer) -> Affine:
     scaling = () if norm is None else (norm.weight, norm.bias)
     tensors = [t for t in (linear.weight, linear.bias, *scaling, *statistics) if t is not None]
     trained = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    if not trained and geometry.has_kernels(linear.weight):
-        # Contents, not version counters: those miss an edit made through `.data`.
-        stamp, cache = (norm and norm.eps, geometry.checksums(tensors)), cast(Any, _folded)
-    elif not trained and linear in _held and geometry.has_gpu_kernels(linear.weight):
-        stamp, cache = (None, [tensor.data_ptr() for tensor in tensors]), _held
-    else:
+    if trained or not geometry.has_kernels(linear.weight):
         return _fold(layer, *statistics)
-    known = cache.get(linear)
+    # Contents, not version counters: those miss an edit made through `.data`.
+    stamp = (norm and norm.eps, geometry.checksums(tensors))
+    known = _folded.get(linear)
     if known is None or known[0] != stamp:
         with torch.inference_mode(False), torch.no_grad():
             fresh = _fold(layer, *statistics)
             known = stamp, Affine(fresh.weight.clone(), fresh.bias.clone())
-        cache[linear] = known
+        _folded[linear] = known
     return known[1]

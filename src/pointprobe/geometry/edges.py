@@ -1,7 +1,5 @@
 """Edge convolution without an edge tensor."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -53,12 +51,7 @@ def edge_conv(x: Tensor, neighbours: Tensor, layer: Affine, slope: float) -> Ten
 
         return result, pullback
 
-    def on_gpu() -> Any:
-        from .gpu.edges import neighbour_max
-
-        return neighbour_max(terms, neighbours, slope)
-
-    return differentiable(plain, tuned, terms, on_gpu=on_gpu)
+    return differentiable(plain, tuned, terms)
 
 
 def gathered_max(table: Tensor, groups: Tensor) -> Tensor:

@@ -11,8 +11,6 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from ..architectures.layers import folded_once
-
 
 @contextmanager
 def frozen(model: Any) -> Iterator[None]:
@@ -43,8 +41,7 @@ def _frozen_module(owner: nn.Module) -> Iterator[None]:
         switch_mode(owner, False)
         for parameter in trainable:
             parameter.requires_grad_(False)
-        with folded_once(owner):
-            yield
+        yield
     finally:
         switch_mode(owner, modes[0][1])
         for module, training in modes:
@@ -87,13 +84,9 @@ def deterministic(device: torch.device) -> Iterator[None]:
         yield
         return
     torch.use_deterministic_algorithms(True, warn_only=True)
-    # That mode would also fill every new tensor with NaN, which only helps to find faults.
-    memory: Any = torch.utils.deterministic
-    fills, memory.fill_uninitialized_memory = memory.fill_uninitialized_memory, False
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*[Dd]eterministic")
             yield
     finally:
         torch.use_deterministic_algorithms(False)
-        memory.fill_uninitialized_memory = fills

@@ -1,1 +1,0 @@
-"""Triton kernels for NVIDIA cards. Each module is imported only once a card needs it."""
