@@ -1,5 +1,6 @@
 """`train`."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from shlex import quote
@@ -76,6 +77,10 @@ def train(
     ] = True,
 ) -> None:
     """Train or harden a network. The same command resumes an interrupted run."""
+    # Before PyTorch allocates anything. A batch through the user's own layers takes fresh memory
+    # at every step, and faulting that in by small pages can take over half of the time.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     import numpy as np
 
     from .. import training
