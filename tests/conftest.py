@@ -99,3 +99,8 @@ def address(tmp_path):
 def no_page(monkeypatch):
     """Drawing takes longer than most of these runs do."""
     monkeypatch.setattr("pointprobe.reporting.Report.draw", lambda *_: None)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    monkeypatch.setattr("pointprobe.reporting.page.drawn", lambda *_: b"")

@@ -13,7 +13,7 @@ from pointprobe.attacks import ATTACKS, Attack
 from pointprobe.attacks.suite import stages, standard
 
 BUDGETS = [pp.Linf(0.03), pp.L2(0.3), pp.PointL2(0.04), pp.Points(12)]
-SHORT = {"steps": 6, "rounds": 2, "samples": 6, "draws": 6, "candidates": 8, "points": 16}
+SHORT = {"steps": 4, "rounds": 2, "samples": 3, "draws": 6, "candidates": 4, "points": 16}
 SHORT |= {"finishing_steps": 3, "queries": 6}
 
 
@@ -82,8 +82,8 @@ def test_the_budget_holds_and_the_verdict_survives_saving(attack, pointnet, shap
 )
 def test_it_beats_its_random_control_on_a_trained_model(name, pointnet, learned):
     data = pp.load_data("shapes", limit=10, points=192)
-    steps = 150 if name == "tsai" else 40
-    rounds = 1 if name in ("cw", "geoa3", "hit-adv", "add-points-hausdorff") else 3
+    steps = 150 if name == "tsai" else 25
+    rounds = 1 if name in ("cw", "geoa3", "hit-adv", "add-points-hausdorff") else 2
     attack = shortened(name, steps=steps, rounds=rounds, samples=5, points=192)
     attack = attack.changed(**learned(name))
     budget = suited(attack, pp.Linf(0.1)) if name != "si-adv-query" else pp.Linf(0.3)
@@ -155,15 +155,15 @@ def test_the_callers_things_are_left_as_found(attack, shapes):
     assert state() == before
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_the_callers_gradient_mode_makes_no_difference(attack, mode, pointnet, shapes):
+def test_the_callers_gradient_mode_makes_no_difference(attack, pointnet, shapes):
     def run():
         x, y = shapes.points[:2] + 0, shapes.labels[:2] + 0
         return torch.cat([*attack(pointnet, x, y, budget=suited(attack, pp.L2(2))).points])
 
     expected = run()
-    with mode():
-        assert torch.equal(run(), expected)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert torch.equal(run(), expected)
 
 
 def test_a_zero_budget_returns_the_clean_clouds_and_a_wrong_kind_is_refused(

@@ -7,12 +7,8 @@ from pointprobe.attacks import ATTACKS
 from pointprobe.defenses import DEFENSES
 
 BRIEF = {"steps": 2, "samples": 1, "draws": 2, "candidates": 2, "points": 2, "queries": 2}
-
-
-@pytest.fixture(autouse=True)
-def blank_figures(monkeypatch):
-    """The figures are built, which is what depends on the attack, but not painted."""
-    monkeypatch.setattr("pointprobe.reporting.page.drawn", lambda *_: b"")
+# The figures are built, which is what depends on the attack, but not painted.
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 def check_report(folder, name, **settings):

@@ -48,17 +48,22 @@ class_names = ["right", "left"]
 
 
 class Project:
-    """A user's folder: a model file, 120 small clouds and a study."""
+    """A user's folder: a model file, some small clouds and a study."""
 
     def __init__(self, folder):
         self.folder, self.study = folder, folder / "study.toml"
         folder.mkdir()
-        points = np.random.default_rng(0).normal(size=(120, 16, 3))
+        (folder / "net.py").write_text(NET)
+        self.fill(16)
+        self.write()
+
+    def fill(self, count):
+        """60 clouds take three jobs for each attack."""
+        points = np.random.default_rng(0).normal(size=(count, 16, 3))
         points /= np.linalg.norm(points, axis=2, keepdims=True)
         labels = (points[..., 0].mean(axis=1) < 0).astype(int)
-        np.savez(folder / "clouds.npz", points=points, labels=labels, class_names=["right", "left"])
-        (folder / "net.py").write_text(NET)
-        self.write()
+        names = ["right", "left"]
+        np.savez(self.folder / "clouds.npz", points=points, labels=labels, class_names=names)
 
     def write(self, **replacements):
         """The study, with top-level keys replaced or added."""

@@ -20,6 +20,7 @@ def snapshot(folder):
 
 
 def test_jobs_give_what_one_call_of_the_attack_gives(project):
+    project.fill(60)
     report = pp.run_study(project.study, "run")
     data = pp.load_data(project.folder / "clouds.npz")
     model = pp.load_model(f"{project.folder}/net.py:Net", probe_points=16)
@@ -32,6 +33,7 @@ def test_jobs_give_what_one_call_of_the_attack_gives(project):
 
 @pytest.mark.parametrize(("fate", "status"), [("interrupt", 130), ("kill", -9)])
 def test_an_interrupted_run_ends_as_a_whole_one_does(fate, status, project, command):
+    project.fill(60)
     project.doom(fate)
     arguments = ["run", project.study, "--out", project.folder / "resumed"]
     stopped = subprocess.run([sys.executable, "-m", "pointprobe", *arguments], capture_output=True)
@@ -47,6 +49,7 @@ def test_an_interrupted_run_ends_as_a_whole_one_does(fate, status, project, comm
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_full_disk_is_one_line_and_loses_one_job(project, command, monkeypatch):
+    project.fill(60)
     saved, save = [], np.savez
 
     def save_two(file, **arrays):
@@ -175,6 +178,7 @@ def test_evaluate_without_a_folder_resumes_too(project, command):
 
 
 def test_a_dry_run_shows_the_grid_and_writes_nothing(project, command, tmp_path):
+    project.fill(120)
     status, out, _ = command("run", project.study, "--dry-run")
     assert status == 0
     assert "4 sets of 120 clouds; 6 jobs to do, in about 0:00:" in out

@@ -270,11 +270,12 @@ class Classifier(nn.Module):
     def _as_if_alone(self, points: Tensor, origin: Origin, seed: int) -> Tensor:
         def alone(row: int) -> Tensor:
             own = slice(row, row + 1)
-            reseed(Draws.by_content(seed, points[own]).branch(_FOR_MODEL).seeds()[0])
+            reseed(seeds[row])
             return self._logits(points[own], origin[own], seed, _FOR_VERDICT)[0]
 
         if self.capabilities.batch_invariant:
             return self._logits(points, origin, seed, _FOR_VERDICT)
+        seeds = Draws.by_content(seed, points).branch(_FOR_MODEL).seeds()
         if points.is_cpu or self.is_random or self.segments:
             return torch.stack([alone(row) for row in range(len(points))])
         logits = self._logits(points, origin, seed, _FOR_VERDICT)
