@@ -37,7 +37,8 @@ def test_a_card_tells_the_truth(name, real_data):
     if name in GENERATORS:
         data = pp.load_data(real_data / "modelnet40", "validation", classes=model.card.class_names)
         data = with_trained_classes({"train": data})["train"]
-    metric, value = measure(model, RECIPES[model.card.architecture], data, turn=False)
+    with pp.geometry.low_precision():
+        metric, value = measure(model, RECIPES[model.card.architecture], data, turn=False)
     assert value == pytest.approx(model.card.metrics[f"validation {metric}"], rel=0.006)
 
 

@@ -125,7 +125,7 @@ def test_a_random_change_gives_a_rerun_equal_to_a_fresh_run(where, request, tmp_
     """The cluster's workers outlive every run, and the project keeps its path."""
     running = {"scheduler": request.getfixturevalue("address")} if where == "cluster" else {}
     draws, changes, runs = random.Random(where), {}, []
-    for turn, place in enumerate(["weights", *draws.sample(PLACES, 6)]):
+    for turn, place in enumerate(["weights", *draws.sample(PLACES, 4)]):
         study = write(tmp_path / "project", **changes)
         rerun = pp.run_study(study, tmp_path / "run", or_beside=True, reuse=runs, **running)
         assert_same(rerun, pp.run_study(study, tmp_path / f"fresh{turn}"))

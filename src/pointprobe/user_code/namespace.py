@@ -41,7 +41,9 @@ class Namespace(dict[Any, Any]):
         return super().__getitem__(field)
 
     def get(self, field: Any, default: Any = None) -> Any:
-        return self[field] if field in self else default  # noqa: SIM401
+        if field not in self:
+            return default
+        return self[field]
 
     def pop(self, field: Any, *default: Any) -> Any:
         self._read.add(field)
