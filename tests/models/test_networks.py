@@ -185,3 +185,18 @@ def test_a_hook_on_any_layer_fires_and_changes_no_result(name, shapes):
     torch.testing.assert_close(model(points), expected, atol=2e-3, rtol=1e-3)
     assert fired.keys() == set(layers)
     assert not pp.adapt(model).capabilities.thread_safe
+
+
+def test_weights_are_searched_for_changes_once_an_attack_and_again_after_it(monkeypatch):
+    model, data = pp.load_model("pointnet"), pp.load_data("shapes", limit=1, points=32)
+    searches, checksums = [], pp.geometry.checksums
+    monkeypatch.setattr(pp.geometry, "checksums", lambda x: searches.append(1) or checksums(x))
+    counts = []
+    for steps in (2, 8):
+        searches.clear()
+        pp.attacks.IFGM(steps=steps)(model, data.points, data.labels, budget=pp.L2(1))
+        counts.append(len(searches))
+    assert counts[0] == counts[1] > 0
+    before = model(data.points)
+    model.fc3.bias.data += 1
+    torch.testing.assert_close(model(data.points), before + 1)

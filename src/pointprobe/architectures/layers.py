@@ -5,7 +5,8 @@ Gradients flow through them as usual, and the layer itself still runs folded, on
 A layer with a hook is not folded: its modules are called as they would be anywhere else.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -23,6 +24,8 @@ Norm = nn.BatchNorm1d | nn.BatchNorm2d
 SAMPLE_ROWS = 1024
 
 _folded: WeakKeyDictionary[nn.Module, tuple[Any, Affine]] = WeakKeyDictionary()
+# The modules whose weights are promised to stay as they are, with any fold made since.
+_held: dict[nn.Module, dict[tuple[int, ...], Affine]] = {}
 
 
 class Layer(NamedTuple):
@@ -246,6 +249,18 @@ def _fold(layer: Layer, mean: Tensor | None, variance: Tensor | None) -> Affine:
     return Affine(weight * scale[:, None], offset * scale + norm.bias)
 
 
+@contextmanager
+def folded_once(model: nn.Module) -> Iterator[None]:
+    """While ``model`` is frozen, its weights are not searched for changes at every pass."""
+    fresh = [module for module in model.modules() if module not in _held]
+    _held.update({module: {} for module in fresh})
+    try:
+        yield
+    finally:
+        for module in fresh:
+            _held.pop(module, None)
+
+
 def _fold_running(layer: Layer) -> Affine:
     """Fold with the running statistics. Frozen layers are folded and packed only once."""
     linear, norm, _ = layer
@@ -255,12 +270,15 @@ def _fold_running(layer: Layer) -> Affine:
     trained = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     if trained or not geometry.has_kernels(linear.weight):
         return _fold(layer, *statistics)
+    places, held = tuple(tensor.data_ptr() for tensor in tensors), _held.get(linear, {})
+    if places in held:
+        return held[places]
     # Contents, not version counters: those miss an edit made through `.data`.
     stamp = (norm and norm.eps, geometry.checksums(tensors))
     known = _folded.get(linear)
     if known is None or known[0] != stamp:
         with torch.inference_mode(False), torch.no_grad():
             fresh = _fold(layer, *statistics)
-            known = stamp, Affine(fresh.weight.clone(), fresh.bias.clone())
-        _folded[linear] = known
+            known = _folded[linear] = stamp, Affine(fresh.weight.clone(), fresh.bias.clone())
+    held[places] = known[1]
     return known[1]

@@ -11,6 +11,8 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from ..architectures.layers import folded_once
+
 
 @contextmanager
 def frozen(model: Any) -> Iterator[None]:
@@ -41,7 +43,8 @@ def _frozen_module(owner: nn.Module) -> Iterator[None]:
         switch_mode(owner, False)
         for parameter in trainable:
             parameter.requires_grad_(False)
-        yield
+        with folded_once(owner):
+            yield
     finally:
         switch_mode(owner, modes[0][1])
         for module, training in modes:
