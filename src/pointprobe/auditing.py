@@ -11,7 +11,7 @@ from .data import Dataset, load_data
 from .data.loading import DataLike
 from .data.saving import file_name
 from .errors import check_whole
-from .models.devices import check_device, own_device
+from .models.devices import own_device
 from .pipeline.experiment import Experiment, Observer
 from .pipeline.folders import check_folder
 from .pipeline.parts import ModelLike, as_spec
@@ -19,6 +19,7 @@ from .pipeline.results import Results
 from .reporting import Report
 from .reporting.scorecard import Scorecard, early_lines
 from .studies.audit import CLOUDS, audit_experiment, suite_seconds
+from .wording import duration
 
 
 @torch.inference_mode(False)
@@ -58,7 +59,6 @@ def audit(
     """
     check_whole("seed", seed, 0)
     here = own_device(device, scheduler is not None)
-    check_device(here)
     if out is not None:
         check_folder(Path(out))
     spec, observer = as_spec(model), observer or Observer()
@@ -86,9 +86,9 @@ def _telling(observer: Observer, experiment: Experiment, *, is_local: bool) -> O
 
     def begin(seconds: float) -> None:
         more = suite_seconds(experiment)
-        further = f", and up to {_duration(more)} more if the model withstands its attacks"
+        further = f", and up to {duration(more)} more if the model withstands its attacks"
         observer.note(
-            f"The audit will take about {_duration(seconds)}{'' if is_local else ' of one worker'}"
+            f"The audit will take about {duration(seconds)}{'' if is_local else ' of one worker'}"
             f"{further if more else ''}. Cheap results come first."
         )
         observer.begin(seconds)
@@ -101,9 +101,3 @@ def _telling(observer: Observer, experiment: Experiment, *, is_local: bool) -> O
                 observer.note(f"  {line.strip()}")
 
     return replace(observer, begin=begin, results=tell)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(round(seconds, -1), 10):.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from ..errors import InputError
+from ..wording import counted
 from . import options
 from .options import ModelOptions, with_model_options
 from .running import conclude, threshold, watching
@@ -180,4 +181,4 @@ def export(
 
     data = load_data(clouds, normalise=False)
     save_set(data, out)
-    print(f"Wrote {len(data)} clouds to {out}")
+    print(f"Wrote {counted(len(data), 'cloud')} to {out}")

@@ -6,6 +6,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from ..wording import counted, duration
 from .running import watching
 
 if TYPE_CHECKING:
@@ -15,12 +16,6 @@ if TYPE_CHECKING:
 
 # The first steps compile kernels, so the pace is taken over this many seconds after them.
 _WARMING_STEPS, _TIMED_SECONDS = 2, 10
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 
 def foretelling(progress: "Progress", sizes: Sequence[int]) -> "Progress":
@@ -42,7 +37,7 @@ def foretelling(progress: "Progress", sizes: Sequence[int]) -> "Progress":
         first, start = marks[-1]
         if first < done < total and now - start >= _TIMED_SECONDS and (line or not is_told):
             ratio = work(range(done, total), total) / work(range(first, done), total)
-            left = _duration((now - start) * ratio)
+            left = duration((now - start) * ratio)
             line = f"{line}; about {left} left" if line else f"Training will take about {left}."
             is_told = True
         progress(done, total, line)
@@ -67,7 +62,8 @@ def conclude(
     from ..reporting.comparison import Comparison
     from ..training.limits import advice
 
-    note = f"Comparing before and after on {len(data)} clouds. The weights are saved already."
+    clouds = counted(len(data), "cloud")
+    note = f"Comparing before and after on {clouds}. The weights are saved already."
     print(note, file=sys.stderr)
     runs = []
     for side, model in models.items():

@@ -18,8 +18,9 @@ from ..errors import InputError
 from ..models.loading import load_network
 from ..pipeline.manifest import NONE, AuditRecord, Evaluator, SetKey
 from ..pipeline.results import Results, rows_of
+from ..wording import counted
 from .pictures import class_colours
-from .scorecard.words import counted, describe
+from .scorecard.words import describe
 from .tables import tested_on
 
 # In the whole page, and in one set. With these the page stays under about 8 MB.

@@ -10,9 +10,10 @@ from ...pipeline.mious import metric_of
 from ...pipeline.results import Results
 from ...pipeline.threats import CLEAN
 from ...studies.checks import OBLIVIOUS
+from ...wording import counted
 from ..analysis import epsilon_of, norm_of
 from .advice import Advice, advice
-from .words import Words, breaking_point, counted, describe, listed
+from .words import Words, breaking_point, describe, listed
 
 # The least share of the clean accuracy that each grade leaves.
 _GRADES = {"holds": 0.9, "weakens": 0.5, "breaks": 0.0}

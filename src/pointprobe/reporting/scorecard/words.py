@@ -10,6 +10,7 @@ from ...data.frames import METRES
 from ...pipeline.manifest import NONE, AuditRecord
 from ...pipeline.results import Results
 from ...pipeline.threats import damage_of
+from ...wording import counted
 
 
 class Words(NamedTuple):
@@ -46,10 +47,6 @@ def listed(names: Sequence[str], most: int = 4) -> str:
         names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
     )
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:g} {noun}{'' if count == 1 else 's'}"
 
 
 def _rounded(value: float) -> str:
