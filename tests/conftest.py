@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import pointprobe as pp
+from pointprobe.architectures import layers
+from pointprobe.architectures.network import Network
 from pointprobe.cli import run
 
 # For the workers of `pytest -n`. Threads that spin while they wait would halve each other's speed.
@@ -16,6 +18,19 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+# Among the workers of `pytest -n`, more threads only cost time. These tests are about threads too.
+THREADED = ("geometry", "acceleration", "contract", "loop", "networks", "cluster", "evaluation")
+
+
+@pytest.fixture(autouse=True)
+def threads(request):
+    usual, path = torch.get_num_threads(), request.path.relative_to(Path(__file__).parent)
+    if "PYTEST_XDIST_WORKER" in os.environ and not any(word in str(path) for word in THREADED):
+        torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(usual)
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +49,32 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def pointnet():
     return pp.load_model("pointnet")
+
+
+class Small(Network):
+    def __init__(self):
+        super().__init__()
+        self.shared, self.head = layers.stack(6, 64, 96), layers.stack(96, 40)
+
+    def compute(self, points):
+        # The ripples make it as easy to fool as a large network.
+        points = torch.cat([points, (8 * points % 2 - 1).abs()], dim=2)
+        return layers.mlp(layers.pooled(points, list(map(layers.Layer, self.shared))), self.head)
+
+
+@pytest.fixture(scope="session")
+def small(pointnet):
+    """A quick stand-in for PointNet, on the same kernels, that knows the built-in shapes."""
+    torch.manual_seed(0)
+    network, data = Small(), pp.load_data("shapes", "train", 60, points=96)
+    adam = torch.optim.Adam(network.parameters(), 0.02)
+    for _ in range(80):
+        adam.zero_grad()
+        torch.nn.functional.cross_entropy(network(data.points), data.labels).backward()
+        adam.step()
+    network.zero_grad()
+    network.card = pointnet.card
+    return network.eval().requires_grad_(False)
 
 
 @pytest.fixture(scope="session")

@@ -59,9 +59,9 @@ def used(clean, points):
     }
 
 
-def test_the_budget_holds_and_the_verdict_survives_saving(attack, pointnet, shapes, tmp_path):
+def test_the_budget_holds_and_the_verdict_survives_saving(attack, small, shapes, tmp_path):
     x, y, budgets = shapes.points[:3], shapes.labels[:3], attack.budgets_among(BUDGETS)
-    for budget, result in zip(budgets, attack.sweep(pointnet, x, y, budgets=budgets), strict=True):
+    for budget, result in zip(budgets, attack.sweep(small, x, y, budgets=budgets), strict=True):
         np.savez(tmp_path / "clouds.npz", *result.points)
         saved = list(np.load(tmp_path / "clouds.npz").values())
         measured = pd.DataFrame(map(used, x.numpy(), saved))
@@ -71,7 +71,7 @@ def test_the_budget_holds_and_the_verdict_survives_saving(attack, pointnet, shap
         assert budget is None or measured[budget.column].max() <= budget.epsilon
         for name in measured:
             np.testing.assert_allclose(result.distances[name], measured[name])
-        alone = torch.cat([pointnet(torch.from_numpy(cloud[None])) for cloud in saved]).argmax(1)
+        alone = torch.cat([small(torch.from_numpy(cloud[None])) for cloud in saved]).argmax(1)
         assert torch.equal(result.predictions, alone)
         assert torch.equal(result.success, alone != y)
 
@@ -119,12 +119,10 @@ def test_lg_gan_beats_its_random_control_on_a_smaller_trained_model(tmp_path):
         attack(model, test.points, test.labels, target=1)
 
 
-def test_a_cloud_depends_on_the_seed_and_not_on_its_batch(attack, pointnet, shapes):
+def test_a_cloud_depends_on_the_seed_and_not_on_its_batch(attack, small, shapes):
     def run(points, seed):
         labels, budget = shapes.labels[: len(points)], suited(attack, pp.Linf(0.2))
-        return [
-            c.tolist() for c in attack(pointnet, points, labels, budget=budget, seed=seed).points
-        ]
+        return [c.tolist() for c in attack(small, points, labels, budget=budget, seed=seed).points]
 
     whole = run(shapes.points[:5], seed=3)
     assert run(shapes.points[:2], seed=3) == whole[:2]
@@ -155,10 +153,10 @@ def test_the_callers_things_are_left_as_found(attack, shapes):
     assert state() == before
 
 
-def test_the_callers_gradient_mode_makes_no_difference(attack, pointnet, shapes):
+def test_the_callers_gradient_mode_makes_no_difference(attack, small, shapes):
     def run():
         x, y = shapes.points[:2] + 0, shapes.labels[:2] + 0
-        return torch.cat([*attack(pointnet, x, y, budget=suited(attack, pp.L2(2))).points])
+        return torch.cat([*attack(small, x, y, budget=suited(attack, pp.L2(2))).points])
 
     expected = run()
     for mode in (torch.no_grad, torch.inference_mode):
@@ -166,25 +164,23 @@ def test_the_callers_gradient_mode_makes_no_difference(attack, pointnet, shapes)
             assert torch.equal(run(), expected)
 
 
-def test_a_zero_budget_returns_the_clean_clouds_and_a_wrong_kind_is_refused(
-    attack, pointnet, shapes
-):
+def test_a_zero_budget_returns_the_clean_clouds_and_a_wrong_kind_is_refused(attack, small, shapes):
     x, y = shapes.points[:2], shapes.labels[:2]
     for budget in (pp.L2(0), pp.Points(0)):
         if isinstance(budget, attack.budget_kinds):
-            assert torch.equal(attack(pointnet, x, y, budget=budget).points, x)
+            assert torch.equal(attack(small, x, y, budget=budget).points, x)
         else:
             with pytest.raises(pp.InputError, match="budget"):
-                attack(pointnet, x, y, budget=budget)
+                attack(small, x, y, budget=budget)
 
 
-def test_a_sweep_gives_what_each_budget_gives_alone(attack, pointnet, shapes):
+def test_a_sweep_gives_what_each_budget_gives_alone(attack, small, shapes):
     x, y = shapes.points[:2], shapes.labels[:2]
     budgets = attack.budgets_among(
         [pp.Linf(0.5), pp.L2(0.6), pp.Linf(0.015), pp.Points(3), pp.Points(9)]
     )
-    for budget, result in zip(budgets, attack.sweep(pointnet, x, y, budgets=budgets), strict=True):
-        alone = attack(pointnet, x, y, budget=budget)
+    for budget, result in zip(budgets, attack.sweep(small, x, y, budgets=budgets), strict=True):
+        alone = attack(small, x, y, budget=budget)
         assert torch.equal(torch.cat([*result.points]), torch.cat([*alone.points]))
         assert torch.equal(result.steps, alone.steps)
 
