@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 from timing import Timed, seconds
-from torch import nn
+from tiny import Small
 
 import pointprobe as pp
 from pointprobe.attacks import ATTACKS
@@ -23,15 +23,6 @@ from pointprobe.training.recipes import RECIPES
 
 SHORT = {"steps": 2, "rounds": 1, "samples": 2, "draws": 2, "candidates": 2, "finishing_steps": 2}
 SHORT |= {"points": 2, "queries": 2}
-
-
-class Small(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.shared, self.head = nn.Linear(3, 16), nn.Linear(16, 40)
-
-    def forward(self, points):
-        return self.head(self.shared(points).amax(dim=1))
 
 
 def learned_weights(folder):

@@ -1,6 +1,7 @@
 """A set of clouds, and the checks that any clouds and labels must pass."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -182,9 +183,10 @@ def check_clouds(clouds: Clouds) -> None:
                 f"cloud {first} has shape {list(batch.shape[1:])}; "
                 f"expected [N, 3] with N from 1 to {MAX_POINTS:,}"
             )
-        broken = ~batch.detach().sum(dim=(1, 2), dtype=torch.float32).isfinite()
-        if broken.any():
-            raise InputError(f"cloud {first + int(broken.nonzero()[0])} contains NaN or infinity")
+        sums = batch.detach().sum(dim=(1, 2), dtype=torch.float32).tolist()
+        for place, total in enumerate(sums, first):
+            if not math.isfinite(total):
+                raise InputError(f"cloud {place} contains NaN or infinity")
 
 
 def _checked_features(features: Clouds, clouds: Clouds | None, width: int) -> Clouds:
