@@ -59,7 +59,7 @@ def shrunk(words, segments):
         if before not in LEFT_OUT and word not in LEFT_OUT
     ]
     # An audit of a bundled network is slow, and the example's class is not in the stand-in data.
-    others = {"bolt": "chair"} | ({"dgcnn": own} if words[0] == "audit" else {})
+    others = {"bolt": "chair"} | ({"pointnet": own} if words[0] == "audit" else {})
     return *(others.get(word, word) for word in kept), *BRIEF.get(words[0], "").split()
 
 
