@@ -9,6 +9,7 @@ import pointprobe as pp
 from pointprobe.architectures import ARCHITECTURES
 from pointprobe.data.splits import validation_mask
 from pointprobe.training.optimiser import orthogonalised
+from pointprobe.training.recipe import Step
 from pointprobe.training.recipes import RECIPES
 
 
@@ -267,3 +268,10 @@ def test_a_run_from_bundled_weights_resumes_after_a_release_replaces_them(data, 
     saved["settings"]["command"] = begun
     torch.save(saved, out.with_suffix(".checkpoint"))
     assert pp.train("pointnet", data, out, **settings).card.command == begun
+
+
+def test_a_learned_attack_gains_nothing_by_blowing_its_clouds_up(data):
+    recipe = RECIPES["learned-ae"].changed(chamfer_weight=3)
+    step = Step(0, 0.5, 64, None, pp.adapt(pp.load_model("pointnet")))
+    near, far = (recipe.loss(lambda x, s=s: s * x, data.select(slice(4)), step) for s in (1, 1000))
+    assert near < 0 < far

@@ -31,6 +31,8 @@ from .recipe import (
 
 # LG-GAN's weights belong to a distance that is summed over this many clouds and points.
 _PAPER_BATCH, _PAPER_POINTS = 8, 2048
+# A higher cross-entropy earns nothing, or it would grow for ever as the cloud was blown up.
+_FOOLED = 30
 
 
 class LGGANRecipe(SparseRecipe):
@@ -104,7 +106,8 @@ class LearnedAERecipe(Recipe):
             before = logits_of(step.opponent, points, batch)
         change = logits_of(step.opponent, made, batch) - before
         if self.target is None:
-            loss = -F.cross_entropy(change, labels)
+            losses = F.cross_entropy(change, labels, reduction="none")
+            loss = -losses.clamp(max=_FOOLED).mean()
         else:
             targets = torch.full_like(
                 labels, number_of(self.target, batch.class_names, "the victim")
