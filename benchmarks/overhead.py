@@ -12,7 +12,7 @@ given = options.parse_args()
 data = clouds(given.data, 4)
 for name in given.models:
     model = Timed(Textbook(name, pp.load_model(name)).eval())
-    adapted = pp.adapt(model)
+    adapted = pp.adapt(model, accelerate=False)
     for attack in map(parse_attack, given.attacks):
 
         def job(attack=attack, adapted=adapted):
