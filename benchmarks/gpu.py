@@ -18,31 +18,43 @@ from timing import best_per_cloud, clouds, gradient_step, parser
 
 import pointprobe as pp
 from pointprobe.attacks.methods.learned import LearnedAttack
+from pointprobe.models.modes import frozen
 from pointprobe.studies.papers import paper_study
 from pointprobe.training.recipes import RECIPES
 
 options = parser(__doc__)
 options.add_argument("--device", default="cuda")
-options.add_argument("--clouds", type=int, default=100)
+options.add_argument("--clouds", type=int, default=250)
+options.add_argument("--only", nargs="+", default=[""], help="the beginnings of the parts' titles")
 options.add_argument("--minutes", type=float, default=8, help="after which no part starts")
 given = options.parse_args()
 data, device, folder = clouds(given.data, given.clouds), given.device, Path(tempfile.mkdtemp())
 
 
-def synchronised_step(model, points):
-    gradient_step(model, points)
-    if points.is_cuda:
-        torch.cuda.synchronize()
+def milliseconds(model, sizes, low_precision=False):
+    """Of a gradient step a cloud, at the best of the batch ``sizes``."""
+
+    def synchronised_step(points):
+        with frozen(model), pp.geometry.low_precision(low_precision):
+            gradient_step(model, points)
+        if points.is_cuda:
+            torch.cuda.synchronize()
+
+    points = data.points.to(device)
+    if points.is_cpu:
+        sizes = [len(points)]
+    points = points[torch.arange(max(sizes)) % len(points)]
+    return 1000 * best_per_cloud(synchronised_step, points, sizes, 3)[0]
 
 
 def step(name):
-    model, points = pp.load_model(name).to(device), data.points.to(device)
-    sizes = sorted({min(size, len(points)) for size in (2, 16, 64)})
-    ours, theirs = (
-        best_per_cloud(partial(synchronised_step, form), points, sizes, 3)[0]
-        for form in (model, Textbook(name, model))
+    model = pp.load_model(name).to(device)
+    theirs = milliseconds(Textbook(name, model), (64, 128) if "msg" in name else (128, 256))
+    exact, rounded = (milliseconds(model, (256, 1024), is_low) for is_low in (False, True))
+    return (
+        f"textbook {theirs:.3f} ms a cloud; float32 {exact:.3f}, {theirs / exact:.1f} times as "
+        f"fast; 16 bits {rounded:.3f}, {theirs / rounded:.1f} times"
     )
-    return f"{1000 * ours:.2f} ms a cloud, {theirs / ours:.1f} times as fast as the textbook"
 
 
 def verdicts(name):
@@ -100,6 +112,8 @@ parts |= {f"training {name}": partial(training, name) for name in RECIPES}
 parts |= {"table 1": table_1}
 began, failed = time.monotonic(), False
 for title, part in parts.items():
+    if not title.startswith(tuple(given.only)):
+        continue
     start = time.monotonic()
     try:
         outcome = part() if start - began < 60 * given.minutes else "skipped: no time left"

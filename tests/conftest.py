@@ -13,6 +13,8 @@ from pointprobe.cli import run
 
 # For the workers of `pytest -n`. Threads that spin while they wait would halve each other's speed.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton then runs the GPU's kernels with NumPy.
 
 
 @pytest.fixture(autouse=True)

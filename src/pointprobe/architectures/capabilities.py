@@ -17,6 +17,7 @@ class Capabilities(NamedTuple):
         any_size: It takes any number of points, whatever number it was trained on.
         portable: It runs on any device, so ``device="auto"`` takes it to a GPU if there is one.
         batch_points: How many points it should be given at once on the CPU.
+        gpu_points: The same on any other device. If memory runs out, it is halved.
 
     Example:
         >>> import pointprobe as pp, torch
@@ -35,6 +36,7 @@ class Capabilities(NamedTuple):
     portable: bool = False
     # Networks that hold every edge in memory are fastest on two clouds.
     batch_points: int = 2048
+    gpu_points: int = 32768
 
 
 def capabilities_of(model: Any) -> Capabilities:

@@ -12,6 +12,7 @@ SLOPE = 0.2
 
 class DGCNN(Network):
     chunk_points = 2048
+    gpu_bytes = 20_000
 
     def __init__(self, classes: int = 40, *, k: int = 20, features: int = 0) -> None:
         super().__init__()

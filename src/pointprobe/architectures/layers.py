@@ -268,15 +268,17 @@ def _fold_running(layer: Layer) -> Affine:
     scaling = () if norm is None else (norm.weight, norm.bias)
     tensors = [t for t in (linear.weight, linear.bias, *scaling, *statistics) if t is not None]
     trained = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    if trained or not geometry.has_kernels(linear.weight):
+    is_on_cpu = geometry.has_kernels(linear.weight)
+    if trained or not (is_on_cpu or geometry.has_gpu_kernels(linear.weight)):
         return _fold(layer, *statistics)
     places, held = tuple(tensor.data_ptr() for tensor in tensors), _held.get(linear, {})
     if places in held:
         return held[places]
-    # Contents, not version counters: those miss an edit made through `.data`.
-    stamp = (norm and norm.eps, geometry.checksums(tensors))
+    # Contents, not version counters: those miss an edit made through `.data`. Reading them would
+    # wait for a GPU, so there the fold is made again.
+    stamp = (norm and norm.eps, geometry.checksums(tensors)) if is_on_cpu else None
     known = _folded.get(linear)
-    if known is None or known[0] != stamp:
+    if stamp is None or known is None or known[0] != stamp:
         with torch.inference_mode(False), torch.no_grad():
             fresh = _fold(layer, *statistics)
             known = _folded[linear] = stamp, Affine(fresh.weight.clone(), fresh.bias.clone())

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from .. import geometry
@@ -14,6 +15,8 @@ from .layers import has_hooks
 
 # The density for which the papers chose their neighbourhoods.
 DESIGN_POINTS = 1024
+# The share of a card's memory that a batch may take.
+_GPU_SHARE = 1 / 8
 
 
 class Network(nn.Module):
@@ -24,6 +27,8 @@ class Network(nn.Module):
 
     # How many points a worker takes through the network at once.
     chunk_points: ClassVar[int] = 8192
+    # About how many bytes of a card's memory each point needs for a gradient, on the GPU's kernels.
+    gpu_bytes: ClassVar[int] = 100_000
     # Whether the result is logits, and not points.
     classifies: ClassVar[bool] = True
     order_invariant: ClassVar[bool] = True
@@ -37,7 +42,7 @@ class Network(nn.Module):
     @property
     def capabilities(self) -> Capabilities:
         has_kernels = geometry.has_kernels(next(self.parameters())) and not self.is_hooked
-        return Capabilities(
+        promised = Capabilities(
             thread_safe=has_kernels,
             batch_invariant=has_kernels,
             order_invariant=self.order_invariant,
@@ -45,6 +50,15 @@ class Network(nn.Module):
             portable=True,
             batch_points=8192,
         )
+        if not self.is_on_gpu_kernels:
+            return promised
+        memory = torch.cuda.get_device_properties(next(self.parameters()).device).total_memory
+        points = int(_GPU_SHARE * memory / self.gpu_bytes)
+        return promised._replace(gpu_points=2 ** (points.bit_length() - 1))
+
+    @property
+    def is_on_gpu_kernels(self) -> bool:
+        return geometry.has_gpu_kernels(next(self.parameters())) and not self.is_hooked
 
     @property
     def is_hooked(self) -> bool:
@@ -92,9 +106,12 @@ class Network(nn.Module):
         return self.standardised(points)
 
     def _run(self, points: Tensor) -> Tensor:
+        # The kernels' maxima skip NaN, which would pass for a prediction.
+        if geometry.has_gpu_kernels(points):
+            result, nothing = self.compute(points), 0 * points.detach().sum(dim=(1, 2))
+            return result + nothing.view(-1, *[1] * (result.ndim - 1))
         if not geometry.has_kernels(points):
             return self.compute(points)
-        # The kernels' maxima skip NaN, which would pass for a prediction.
         if not np.isfinite(points.numpy(force=True)).all():
             raise InputError("the points contain NaN or infinity")
         if any(m.training or has_hooks(m) for m in self.modules()) or any(

@@ -58,6 +58,7 @@ class Features(_Encoder):
 
 class PointNet(Network):
     chunk_points = 16384
+    gpu_bytes = 10_000
 
     def __init__(
         self,

@@ -98,6 +98,7 @@ class MultiScale(nn.Module):
 class _PointNet2(Network):
     # Sampling starts at the first point, and a ball takes the first points inside it.
     order_invariant = False
+    gpu_bytes = 10_000
 
     def __init__(
         self, classes: int, sa1: nn.Module, sa2: nn.Module, channels: int, features: int

@@ -1,14 +1,15 @@
 """The operations that networks and attacks are written in.
 
 Each has a plain PyTorch definition, which runs on any device and in any precision, and kernels
-for float32 on the CPU. Clouds are channels-last: [B, N, C].
+for float32 on the CPU; the dearest also have kernels for NVIDIA cards. Clouds
+are channels-last: [B, N, C].
 """
 
 from ..workers import parallel_map, spans, worker_count
 from .affine import Affine, checksums
 from .batching import Clouds, indices_by_size, map_chunks, map_sizes, stacked
 from .dense import activate, dense
-from .dispatch import has_kernels, low_precision, plain_definitions
+from .dispatch import has_gpu_kernels, has_kernels, low_precision, plain_definitions
 from .distances import (
     chamfer,
     chamfer_matrix,
@@ -50,6 +51,7 @@ __all__ = [
     "gather",
     "gathered_max",
     "grouped_mlp",
+    "has_gpu_kernels",
     "has_kernels",
     "hausdorff",
     "indices_by_size",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,6 +84,13 @@ class Affine:
     @cached_property
     def backward(self) -> Product:
         return Product(as_array(self.weight))
+
+    @cached_property
+    def on_gpu(self) -> Any:
+        """As the GPU's kernels read it."""
+        from .gpu.products import Layer, halves
+
+        return Layer(*halves(self.weight.detach()[None]), self.bias.detach().contiguous())
 
     @cached_property
     def edge_terms(self) -> "Affine":

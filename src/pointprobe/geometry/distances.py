@@ -87,8 +87,10 @@ def emd(a: Tensor, b: Tensor) -> Tensor:
             f"got {a.shape[1]:,} and {b.shape[1]:,}"
         )
 
+    firsts, seconds = a.numpy(force=True), b.numpy(force=True)
+
     def match(index: int) -> Tensor:
-        costs = cdist(a[index].numpy(force=True), b[index].numpy(force=True))
+        costs = cdist(firsts[index], seconds[index])
         return torch.from_numpy(linear_sum_assignment(costs)[1])
 
     partners = torch.stack(parallel_map(match, range(len(a)))).to(b.device)

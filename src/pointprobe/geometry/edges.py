@@ -1,5 +1,7 @@
 """Edge convolution without an edge tensor."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -51,7 +53,12 @@ def edge_conv(x: Tensor, neighbours: Tensor, layer: Affine, slope: float) -> Ten
 
         return result, pullback
 
-    return differentiable(plain, tuned, terms)
+    def on_gpu() -> Any:
+        from .gpu.edges import neighbour_max
+
+        return neighbour_max(terms, neighbours, slope)
+
+    return differentiable(plain, tuned, terms, on_gpu=on_gpu)
 
 
 def gathered_max(table: Tensor, groups: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """DGCNN's last shared layer, which is pooled by both maximum and mean."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -8,7 +10,7 @@ from torch import Tensor
 from ..workers import parallel_map, spans
 from .affine import Affine, add_up
 from .dense import activate, deactivate
-from .dispatch import Array, Pullback, as_array, differentiable, empty, filled
+from .dispatch import Array, Pullback, as_array, differentiable, empty, filled, is_low_precision
 from .kernels import products, routing
 from .kernels.simd import LANES
 
@@ -70,4 +72,10 @@ def max_mean_pool(x: Tensor, layer: Affine, slope: float) -> Tensor:
 
         return pooled.reshape(count, -1), pullback
 
-    return differentiable(plain, tuned, x, layer.weight, layer.bias)
+    def on_gpu() -> Any:
+        from .gpu.pools import pooled_layer
+
+        return pooled_layer(x, layer.on_gpu, not is_low_precision(), slope)
+
+    frozen = None if layer.trainable else on_gpu
+    return differentiable(plain, tuned, x, layer.weight, layer.bias, on_gpu=frozen)

@@ -5,6 +5,7 @@ the signs of the hidden layers. The backward pass visits those rows alone.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,19 @@ from torch import Tensor
 
 from ..workers import lazy_map, parallel_map
 from .affine import Affine, add_up
-from .dispatch import Array, Pullback, as_array, as_rows, differentiable, empty, filled, has_kernels
+from .dispatch import (
+    Array,
+    Pullback,
+    as_array,
+    as_rows,
+    differentiable,
+    empty,
+    filled,
+    has_gpu_kernels,
+    has_kernels,
+    is_low_precision,
+    with_gradient,
+)
 from .kernels import products, routing
 from .kernels.simd import LANES
 from .search import gather
@@ -41,6 +54,12 @@ def pooled_mlp(x: Tensor, layers: Sequence[Affine]) -> Tensor:
 
         return pool.best, pullback
 
+    if has_gpu_kernels(x) and not layers[-1].trainable:
+        from .gpu.pools import pooled_layer
+
+        rows = _plain_mlp(x, _weights(layers[:-1])).relu() if layers[1:] else x
+        kernels = partial(pooled_layer, rows, layers[-1].on_gpu, not is_low_precision())
+        return with_gradient(plain, kernels, rows, *_weights(layers[-1:]))
     return differentiable(plain, tuned, x, *_weights(layers))
 
 
@@ -94,7 +113,15 @@ def grouped_mlp(
 
         return pool.best.reshape(*centres.shape[:2], -1), pullback
 
-    return differentiable(plain, tuned, members, centres, *_weights(layers))
+    inputs = members, centres, *_weights(layers)
+    if has_gpu_kernels(members) and len(layers) == 2 and not any(x.trainable for x in layers):
+        from .gpu import balls as gpu
+
+        if max(balls.shape[2], len(layers[0].weight)) <= gpu.LARGEST:
+            given = members, centres, balls, layers[0].on_gpu, layers[1].on_gpu
+            kernels = partial(gpu.grouped_mlp, *given, not is_low_precision())
+            return with_gradient(plain, kernels, *inputs)
+    return differentiable(plain, tuned, *inputs)
 
 
 def ball_pairs(balls: Tensor, points: int) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Searches among points. They return int64 indices, carry no gradient, and use linear memory."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,15 +10,17 @@ from torch.nn.functional import pad
 
 from ..workers import parallel_map, shares, spans
 from .affine import Product
-from .dispatch import as_array, as_rows, empty, filled, has_kernels
+from .dispatch import as_array, as_rows, empty, filled, has_gpu_kernels, has_kernels
 from .kernels import search as kernels
 from .kernels.simd import LANES
 
 # Entries of a distance matrix held at once: by the plain definitions, and in cache by the kernels.
-_PLAIN_ENTRIES = 2**24
+_PLAIN_ENTRIES, _GPU_ENTRIES = 2**24, 2**27
 _CACHED_ENTRIES = 96 * 1024
 # Beyond this many pairs of points, a tree is far faster than comparing them all.
 _MOST_PAIRS = 2**28
+# The GPU's kernels for neighbours and for sampling hold a whole cloud in registers.
+_MOST_HELD_POINTS = 8192
 
 
 def gather(x: Tensor, index: Tensor) -> Tensor:
@@ -39,6 +42,8 @@ def knn(x: Tensor, k: int, queries: Tensor | None = None) -> Tensor:
         centre = x.detach().mean(dim=1, keepdim=True)
         x, queries = x.detach() - centre, queries.detach() - centre
         halves = x.square().sum(dim=2)[:, None] / 2
+        if has_gpu_kernels(x) and size <= _MOST_HELD_POINTS:
+            return _by_blocks(queries, size, lambda block: _gpu().top_k(block @ x.mT, halves, k))
         return _by_blocks(queries, size, lambda block: (block @ x.mT - halves).topk(k).indices)
 
     if x.shape[2] == 3 and size * queries.shape[1] > _MOST_PAIRS:
@@ -77,6 +82,8 @@ def top_k(scores: Tensor, k: int) -> Tensor:
 def nearest_point(queries: Tensor, points: Tensor) -> Tensor:
     """The nearest of ``points`` [B, M, 3] to each of ``queries`` [B, N, 3]: [B, N]."""
     _check_coordinates(queries, points)
+    if has_gpu_kernels(queries) and has_gpu_kernels(points):
+        return _gpu().nearest_point(queries, points)
     if not (has_kernels(queries) and has_kernels(points)):
         return _by_blocks(queries, points.shape[1], lambda block: _squared(block, points).argmin(2))
     if points.shape[1] * queries.shape[1] > _MOST_PAIRS:
@@ -94,6 +101,9 @@ def farthest_points(points: Tensor, count: int, start: Tensor | None = None) -> 
     """
     _check_coordinates(points, points)
     count = min(count, points.shape[1])
+    if has_gpu_kernels(points) and points.shape[1] <= _MOST_HELD_POINTS:
+        first = points.new_zeros(len(points), dtype=torch.int64) if start is None else start
+        return _gpu().farthest_points(points, count, first)
     if not has_kernels(points):
         points = points.detach()
         gaps = torch.full_like(points[..., 0], torch.inf)
@@ -119,6 +129,8 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor
     _check_coordinates(centres, points)
     size = points.shape[1]
     k = min(k, size)
+    if has_gpu_kernels(points) and has_gpu_kernels(centres):
+        return _gpu().ball_query(points, centres, radius, k)
     if not (has_kernels(points) and has_kernels(centres)):
 
         def first_inside(block: Tensor) -> Tensor:
@@ -134,6 +146,12 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor
         lambda i: kernels.ball(axes[i], middles[i], float(radius**2), result[i]), range(len(axes))
     )
     return torch.from_numpy(result)
+
+
+def _gpu() -> Any:
+    from .gpu import search
+
+    return search
 
 
 def _by_tree(points: Tensor, queries: Tensor, k: int) -> Tensor:
@@ -158,5 +176,6 @@ def _squared(a: Tensor, b: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _by_blocks(queries: Tensor, size: int, search: Callable[[Tensor], Tensor]) -> Tensor:
-    rows = max(_PLAIN_ENTRIES // (len(queries) * size), 1)
+    entries = _GPU_ENTRIES if queries.is_cuda else _PLAIN_ENTRIES
+    rows = max(entries // (len(queries) * size), 1)
     return torch.cat([search(block) for block in queries.split(rows, dim=1)], dim=1)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from .. import geometry
 from ..acceleration import Equivalent
 from ..architectures.capabilities import Capabilities, capabilities_of
+from ..architectures.network import Network
 from ..data import Dataset
 from ..data.features import with_normals_turned
 from ..data.frames import rotation_to_z
@@ -26,7 +27,7 @@ from .origin import Origin
 # How many points go through a model at once for verdicts, where clouds may share a batch.
 _VERDICT_POINTS = 32768
 # A lead below this share of the largest logit may not survive another batch's rounding.
-_CLOSE_CALL = 0.02
+_CLOSE_CALL, _CLOSE_ON_KERNELS = 0.02, 0.002
 # The draws of a random defence over which an attack averages each pass.
 _DEFENSE_DRAWS = 2
 # Keeps a verdict's draws apart from any that an attack sees.
@@ -158,7 +159,14 @@ class Classifier(nn.Module):
         """Whether a search on it may multiply in 16 bits, and would gain by that."""
         if self.equivalent:
             return self.equivalent.tolerates_rounding
-        return geometry.HAS_PAIRS and self.capabilities.thread_safe and self.device.type == "cpu"
+        is_on_cpu_kernels = self.capabilities.thread_safe and self.device.type == "cpu"
+        return geometry.HAS_PAIRS and (is_on_cpu_kernels or self.is_on_gpu_kernels)
+
+    @property
+    def is_on_gpu_kernels(self) -> bool:
+        """Whether it is a built-in network on those, behind no defence but a built-in one."""
+        is_ours = self.defense is None or capabilities_of(self.defense).batch_invariant
+        return is_ours and isinstance(self.model, Network) and self.model.is_on_gpu_kernels
 
     def forward(self, points: Clouds, categories: Tensor | None = None) -> Tensor:
         """Without the move into the model's normalisation, which needs the clean clouds.
@@ -241,8 +249,9 @@ class Classifier(nn.Module):
             groups[len(after), len(before)].append(row)
         found: dict[int, Tensor] = {}
         with frozen(self.model), seeded(0), geometry.low_precision(False):
+            most = max(_VERDICT_POINTS, self.capabilities.gpu_points // 4)
             for (size, _), rows in groups.items():
-                for span in geometry.spans(len(rows), _VERDICT_POINTS // size):
+                for span in geometry.spans(len(rows), most // size):
                     part = data.select(rows[span])
                     batch, origin = self._batch(part.points).float(), self.origin(part)
                     if (features := self._chosen_features(part.features, part)) is not None:
@@ -280,7 +289,8 @@ class Classifier(nn.Module):
             return torch.stack([alone(row) for row in range(len(points))])
         logits = self._logits(points, origin, seed, _FOR_VERDICT)
         first, second = logits.topk(2, dim=1).values.unbind(dim=1)
-        is_close = first - second < _CLOSE_CALL * logits.abs().amax(dim=1)
+        close_call = _CLOSE_ON_KERNELS if self.is_on_gpu_kernels else _CLOSE_CALL
+        is_close = first - second < close_call * logits.abs().amax(dim=1)
         for row in is_close.nonzero()[:, 0].tolist():
             logits[row] = alone(row)
         return logits

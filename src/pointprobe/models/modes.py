@@ -87,9 +87,13 @@ def deterministic(device: torch.device) -> Iterator[None]:
         yield
         return
     torch.use_deterministic_algorithms(True, warn_only=True)
+    # That mode would also fill every new tensor with NaN, which only helps to find faults.
+    memory: Any = torch.utils.deterministic
+    fills, memory.fill_uninitialized_memory = memory.fill_uninitialized_memory, False
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*[Dd]eterministic")
             yield
     finally:
         torch.use_deterministic_algorithms(False)
+        memory.fill_uninitialized_memory = fills

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import geometry
 from ..architectures.capabilities import capabilities_of
+from ..architectures.network import Network
 from ..attacks import Attack
 from ..attacks.core.controls import noise_among
 from ..attacks.core.criteria import criterion_for
@@ -121,6 +122,8 @@ class Scorer:
         with frozen(autoencoder), seeded(0), torch.no_grad():
             if capabilities_of(autoencoder).batch_invariant:
                 points = geometry.map_sizes(autoencoder, data.points)
+            elif isinstance(autoencoder, Network) and isinstance(data.points, Tensor):
+                points = autoencoder(data.points.to(device)).cpu()
             else:
                 points = [autoencoder(cloud[None].to(device))[0].cpu() for cloud in data.points]
         if data.clean is None:

@@ -24,8 +24,8 @@ from .identity import content_of, data_record
 from .manifest import NONE, Evaluator, Manifest, SetEntry
 from .parts import ADVERSARIAL_TRAINING, Parts
 
-# Clouds in a batch, where a cloud's result may depend on its batch: on the CPU, and elsewhere.
-_CPU_BATCH, _GPU_BATCH = 8, 32
+# Where a cloud's result may depend on its batch: the CPU's clouds in a batch, and a GPU's points.
+_CPU_BATCH, _GPU_POINTS = 8, 2**18
 # What each further budget adds to an attack's time.
 _FURTHER_BUDGET = 0.3
 
@@ -163,7 +163,8 @@ class AttackSource(Source):
             points = enforced(data, proposed, budget, criterion)
             # Some have tested the gradient already, and our own kernels' need no test.
             is_tested = attack.is_suite or attack.finds_smallest
-            if not (is_tested or classifier.capabilities.batch_invariant) and steps.any():
+            is_ours = classifier.capabilities.batch_invariant or classifier.is_on_gpu_kernels
+            if not (is_tested or is_ours) and steps.any():
                 logits = padded(classifier.verdict_logits(points, data, entry.seed))
                 stands = ~criterion.is_met(logits)
                 masked = masked_clouds(classifier, data, criterion, budget, stands, self.first)
@@ -188,7 +189,7 @@ class AttackSource(Source):
         if capabilities.batch_invariant and self.method(parts).is_batch_invariant:
             return None
         if classifier.device.type != "cpu" or parts.worker_device not in (None, "auto", "cpu"):
-            return _GPU_BATCH
+            return max(min(capabilities.gpu_points, _GPU_POINTS) // len(self.data.points[0]), 1)
         a_core = min(max(capabilities.batch_points // len(self.data.points[0]), 1), _CPU_BATCH)
         return max(2 * a_core, _CPU_BATCH) if capabilities.thread_safe else a_core
 

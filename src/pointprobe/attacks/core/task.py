@@ -18,9 +18,6 @@ from ...randomness import Draws, cloud_random
 from .budgets import Ball
 from .criteria import Criterion
 
-# Points in a batch, on any device but the CPU.
-_GPU_POINTS = 32768
-
 Logits = Callable[[Tensor], Tensor]
 
 
@@ -79,7 +76,8 @@ class Task:
     ) -> "Task":
         """``data`` holds clouds of one size."""
         origin, device = classifier.origin(data), classifier.device
-        points = classifier.capabilities.batch_points if origin.clean.is_cpu else _GPU_POINTS
+        promised = classifier.capabilities
+        points = promised.batch_points if origin.clean.is_cpu else promised.gpu_points
         return cls(
             origin.clean,
             criterion.sized(origin.clean.shape[1]).to(device),

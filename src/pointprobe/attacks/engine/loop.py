@@ -28,14 +28,15 @@ class Loop:
     selection: Strongest
     stop: AfterSteps
     rounds: Rounds
-    # Whether ``observe`` runs on the CPU's 16-bit kernels.
+    # Whether ``observe`` runs on the 16-bit kernels.
     low_precision: bool = False
 
     def step(self, searches: Searches) -> Searches:
         """Observe each iterate, keep it if it is the best, and move on.
 
-        Shapes stay as they are and nothing waits for the device. A search whose round is over
-        changes no more, so it makes no difference when it is taken out.
+        Shapes stay as they are, and only a search in 16 bits waits for the device, to confirm its
+        successes. A search whose round is over changes no more, so it makes no difference when it
+        is taken out.
         """
         context, is_open = self.context(searches), ~searches.is_over
         with geometry.low_precision(self.low_precision):

@@ -1,0 +1,1 @@
+"""Triton kernels for NVIDIA cards. Each module is imported only once a card needs it."""
