@@ -156,7 +156,7 @@ def _prepared(
     names = gan.card.class_names if gan.card else ()
     for label in plan.classes if names else ():
         number_of(label, names, "the generator")
-    everything = None
+    recipes, everything = plan.recipes(gan), None
     if not isinstance(data, Dataset):
         points = gan.sample(torch.tensor([0])).shape[1]
         splits = load_splits(
@@ -177,7 +177,7 @@ def _prepared(
         if len(names) != gan.classes:
             raise InputError(f"the GAN has {gan.classes} classes, but the data has {len(names)}")
     reference = real if reference is None else stacked_split(reference, True)
-    return Generating(plan, parts, gan, names, real, reference, everything or real)
+    return Generating(plan, recipes, parts, gan, names, real, reference, everything or real)
 
 
 @torch.inference_mode(False)

@@ -18,7 +18,6 @@ from ...pipeline.manifest import NONE, Evaluator, SetEntry
 from ...pipeline.parts import Parts
 from ...pipeline.scorer import Scorer
 from ...pipeline.sources import AttackSource, Source
-from ...training.anchored_gan import second_stage_of
 from ...training.recipe import stacked
 from ..checks import OBLIVIOUS, Findings, check_model
 from .facing import Facing
@@ -40,6 +39,7 @@ class Generating:
     def __init__(
         self,
         plan: Plan,
+        recipes: dict[str, Any],
         parts: Parts,
         gan: GAN,
         names: Any,
@@ -52,11 +52,7 @@ class Generating:
         parts.load_for(real)
         self.judges: dict[str, Judge] = {}
         self.scorer = Scorer(parts, measures(self.judges))
-        stage = second_stage_of(gan)
-        self.recipes = {
-            ",".join([stage.method, *(f"{k}={v}" for k, v in own.items())]): stage(**own)
-            for own in plan.variants
-        }
+        self.recipes = recipes
 
     def experiment(self) -> Experiment:
         plan, findings = self.plan, Findings(stop=True)
@@ -71,6 +67,8 @@ class Generating:
             clouds = self.of_class(self.reference, label, _CHECKED_CLOUDS)
             if len(self.of_class(self.real, label)) < 2 or len(clouds) < 2:
                 raise InputError(f"stage 2 needs at least two real clouds of {label!r}")
+            for victim in plan.victims:
+                self._aimed(clouds, victim)  # A wrong target is refused before the slow checks.
             for model in self.parts.models:
                 check_model(model, self.scorer, clouds, plan.seed, findings)
             self.judges[label] = self._judge(label, findings.notes)

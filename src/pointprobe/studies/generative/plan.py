@@ -5,8 +5,10 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt
 
+from ...architectures.gan import GAN
 from ...errors import look_up
 from ...settings import Settings
+from ...training.anchored_gan import second_stage_of
 
 MAX_SAMPLES = 100_000
 # Exact matching takes cubic time, so each cloud gives it a random sample of its points.
@@ -33,6 +35,14 @@ class Plan(Settings):
     seed: NonNegativeInt = 0
     # Attacks, each with its budget and how many clouds it gets.
     baselines: dict[str, tuple[str | None, int]] = Field(default={})
+
+    def recipes(self, gan: GAN) -> dict[str, Any]:
+        """The second stage of each variant for this first stage, by the name of its method."""
+        stage = second_stage_of(gan)
+        return {
+            ",".join([stage.method, *(f"{k}={v}" for k, v in own.items())]): stage(**own)
+            for own in self.variants
+        }
 
     def reduced(self, victims: Sequence[str], samples: int | None) -> "Plan":
         """For only some of the victims, or with fewer clouds."""
