@@ -1,7 +1,9 @@
+import gc
 import os
 import subprocess
 import sys
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 import torch
@@ -17,19 +19,23 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton then runs the GPU's kernels with NumPy.
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of PyTorch's objects.
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
 
 
 # Among the workers of `pytest -n`, more threads only cost time. These tests are about threads too.
-THREADED = ("geometry", "acceleration", "contract", "loop", "networks", "cluster", "evaluation")
+THREADED = ("geometry/", "acceleration/", "test_loop", "test_networks", "test_cluster", "its_batch")
 
 
 @pytest.fixture(autouse=True)
 def threads(request):
-    usual, path = torch.get_num_threads(), request.path.relative_to(Path(__file__).parent)
-    if "PYTEST_XDIST_WORKER" in os.environ and not any(word in str(path) for word in THREADED):
+    usual, name = torch.get_num_threads(), request.node.nodeid
+    if "PYTEST_XDIST_WORKER" in os.environ and not any(word in name for word in THREADED):
         torch.set_num_threads(1)
     yield
     torch.set_num_threads(usual)
@@ -45,7 +51,7 @@ def real_data():
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("POINTPROBE_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("POINTPROBE_CACHE", str(tmp_path_factory.getbasetemp() / uuid4().hex))
 
 
 @pytest.fixture(scope="session")

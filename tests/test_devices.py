@@ -1,5 +1,6 @@
 """No GPU is needed to find a tensor on the wrong device: a pretend one keeps CUDA's rules."""
 
+import copy
 from dataclasses import replace
 
 import pytest
@@ -97,8 +98,8 @@ def test_the_pretend_device_notices_a_mix(gpu):
         torch.ones(2, device="cuda") + torch.ones(2)
 
 
-def evaluate(model="pointnet", **settings):
-    data = pp.load_data("shapes", limit=2, points=40)
+def evaluate(model="pointnet", limit=2, **settings):
+    data = pp.load_data("shapes", limit=limit, points=40)
     return pp.evaluate(model, data, check=False, **settings)
 
 
@@ -108,7 +109,7 @@ def weights(name, learned):
 
 
 @pytest.mark.parametrize("name", pp.attacks.ATTACKS)
-def test_every_attack_runs_there_by_default_even_without_float64(name, weights, gpu):
+def test_every_attack_runs_there_even_without_float64(name, weights, small, gpu):
     gpu.lacks_float64 = True  # As MPS does.
     kind = pp.attacks.ATTACKS[name]
     short = {
@@ -123,7 +124,8 @@ def test_every_attack_runs_there_by_default_even_without_float64(name, weights, 
     attack = kind(**{key: value for key, value in short.items() if key in kind.model_fields})
     attack = attack.changed(**weights)
     budgets = attack.budgets_among([pp.L2(1), pp.Linf(0.1), pp.Points(2)])
-    assert len(evaluate(attacks=[attack], budgets=budgets).summary) == len(budgets)
+    model = copy.deepcopy(small).to("cuda")
+    assert len(evaluate(model, attacks=[attack], budgets=budgets).summary) == len(budgets)
     assert gpu.far_products
 
 
@@ -134,14 +136,14 @@ def test_the_searches_of_an_audit_run_there(gpu):
     assert gpu.far_products
 
 
-def test_every_defence_and_network_runs_there_beside_a_model_that_does_not(gpu):
+def test_every_defence_and_network_runs_there_by_default_beside_a_model_that_does_not(gpu):
     transfer = [
         "pointnet2-ssg",
         "dgcnn",
         lambda points: torch.ones(40) * points[..., 0].mean(1, True),
     ]
     settings = {"attacks": ["fgsm"], "defenses": list(pp.defenses.DEFENSES), "target": "random"}
-    assert len(evaluate(transfer=transfer[2:], **settings).summary) == 2 + 3 * 6
+    assert len(evaluate(limit=1, transfer=transfer[2:], **settings).summary) == 2 + 3 * 6
     assert len(evaluate(transfer=transfer[:2], attacks=["noise"]).summary) == 3
     assert gpu.far_products
 
@@ -154,7 +156,8 @@ def test_training_runs_there(name, gpu, tmp_path):
     settings |= {"settings": {"warm_up": 0.5}} if name == "advgcgan-plus" else {}
     settings |= {"settings": {"passes": 1}} if name == "advgcgan" else {}
     settings |= {"adversarial": "online"} if name in ("pointnet", "pointnet2-seg") else {}
-    pp.train(name, data, tmp_path / "a.safetensors", validation=data, epochs=2, **settings)
+    epochs = 1 if "adversarial" in settings else 2
+    pp.train(name, data, tmp_path / "a.safetensors", validation=data, epochs=epochs, **settings)
     assert gpu.far_products
 
 

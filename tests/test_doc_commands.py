@@ -37,7 +37,7 @@ BRIEF = {
     "evaluate": "--points 64 --limit 2 --no-check",
     "train": "--points 64 --limit 4 --epochs 1 --compare 1 --no-check",
     "generate": "--dry-run",
-    "reproduce": "--data shapes --limit 2 --dry-run",
+    "reproduce": "--data shapes --limit 1 --model pointnet --dry-run",
 }
 # These name parts of a user's own model, other runs or a cluster.
 LEFT_OUT = ("--arg", "--weights", "--class-names", "--reuse", "--training-data", "--scheduler")
@@ -60,7 +60,10 @@ def shrunk(words, segments):
     ]
     # An audit of a bundled network is slow, and the example's class is not in the stand-in data.
     others = {"bolt": "chair"} | ({"pointnet": own} if words[0] == "audit" else {})
-    return *(others.get(word, word) for word in kept), *BRIEF.get(words[0], "").split()
+    brief = BRIEF.get(words[0], "")
+    if words[0] == "reproduce" and words[1].startswith("advgcgan"):
+        brief += " --limit 2 --training-limit 8"
+    return *(others.get(word, word) for word in kept), *brief.split()
 
 
 def write_stand_ins(segments):

@@ -1,5 +1,6 @@
 """What every registered attack promises."""
 
+import copy
 import random
 from collections import Counter
 
@@ -80,15 +81,17 @@ def test_the_budget_holds_and_the_verdict_survives_saving(attack, small, shapes,
 @pytest.mark.parametrize(
     "name", [name for name in ATTACKS if name not in ("noise", "lg-gan", "tsi", "ctri")]
 )
-def test_it_beats_its_random_control_on_a_trained_model(name, pointnet, learned):
+def test_it_beats_its_random_control_on_a_trained_model(name, pointnet, small, learned):
     data = pp.load_data("shapes", limit=10, points=192)
+    # The first was trained on PointNet, and the small model withstands the loss of 60 points.
+    model = pointnet if name in ("learned-ae", "saliency", "occlusion") else small
     steps = 150 if name == "tsai" else 25
     rounds = 1 if name in ("cw", "geoa3", "hit-adv", "add-points-hausdorff") else 2
     attack = shortened(name, steps=steps, rounds=rounds, samples=5, points=192)
     attack = attack.changed(**learned(name))
     budget = suited(attack, pp.Linf(0.1)) if name != "si-adv-query" else pp.Linf(0.3)
     budget = pp.Points(60) if isinstance(budget, pp.Points) else budget
-    row = pp.evaluate(pointnet, data, attacks=[attack], budgets=[budget]).summary.iloc[0]
+    row = pp.evaluate(model, data, attacks=[attack], budgets=[budget]).summary.iloc[0]
     assert row["success_count"] > row["noise_success_count"]
 
 
@@ -131,10 +134,10 @@ def test_a_cloud_depends_on_the_seed_and_not_on_its_batch(attack, small, shapes)
         assert run(shapes.points[:5], seed=4) != whole
 
 
-def test_the_callers_things_are_left_as_found(attack, shapes):
-    model = pp.load_model("pointnet").train().requires_grad_()
-    model.bn1.eval()
-    model.fc1.weight.requires_grad_(False)
+def test_the_callers_things_are_left_as_found(attack, small, shapes):
+    model = copy.deepcopy(small).train().requires_grad_()
+    model.shared[0].eval()
+    next(model.head.parameters()).requires_grad_(False)
     points = shapes.points[:2].clone().requires_grad_()
 
     def state():

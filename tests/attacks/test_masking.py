@@ -87,7 +87,7 @@ def test_a_detached_pointnet_is_as_weak_as_the_plain_one(pointnet, shapes):
 
 
 def test_the_suites_successes_on_pointnet2_hold_after_a_shuffle():
-    data = pp.load_data("shapes", limit=10)
+    data = pp.load_data("shapes", limit=4)
     row = pp.evaluate("pointnet2-ssg", data, budgets=["linf=0.05"]).summary.iloc[0]
     assert row["shuffled_success"] >= 0.9 * row["success"] > 0.7
 

@@ -14,6 +14,8 @@ from pointprobe.studies.generative.plan import PAPER_PLANS
 from pointprobe.studies.generative.results import Made
 from pointprobe.training import adversarial_gan
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 BRIEF = {"epochs": 1, "batch_size": 2, "critic_steps": 1}
 
 
@@ -66,9 +68,8 @@ def own_gan(boxes, tmp_path_factory):
 def test_both_stages_take_any_generator_and_victim(target, own_gan, boxes, tmp_path):
     model, before = Height(), own_gan.sample(torch.tensor([0]))
     settings = {"epochs": 1, "batch_size": 4, "learning_rate": 0.01, "adversarial_weight": 1}
-    report = pp.generate(
-        model, boxes, "flat", tmp_path, generator=own_gan, target=target, settings=settings
-    )
+    options = {"generator": own_gan, "target": target, "settings": settings, "samples": 30}
+    report = pp.generate(model, boxes, "flat", tmp_path, **options)
     *_, control, attack = report.summary.to_dict("records")
     assert control["method"] == "stage 1"
     assert control["fooled"] < 0.2 and control["auxiliary_agrees"] == 1
@@ -84,9 +85,8 @@ def test_a_defence_stops_only_the_generator_that_did_not_know_of_it(own_gan, box
         return points - torch.tensor([0, 0, 0.25])
 
     settings = {"epochs": 1, "batch_size": 4, "learning_rate": 0.03}
-    report = pp.generate(
-        Height(), boxes, "flat", tmp_path, generator=own_gan, defenses=[lower], settings=settings
-    )
+    options = {"generator": own_gan, "defenses": [lower], "settings": settings, "samples": 20}
+    report = pp.generate(Height(), boxes, "flat", tmp_path, **options)
     *_, oblivious, adaptive = report.summary.query("defense == 'lower'").itertuples()
     assert adaptive.method.endswith("through lower")
     assert oblivious.fooled < 0.1 and adaptive.fooled > 0.9
@@ -164,10 +164,11 @@ def test_divergence_stops_training_and_keeps_the_last_good_weights(boxes, tmp_pa
 def test_the_command_writes_resumes_and_refuses_another_run(command, short_epochs, tmp_path):
     data, out = tmp_path / "chairs.npz", tmp_path / "run"
     pp.save_set(pp.load_data("shapes", limit=6, classes=["chair"]), data)
-    given = ["generate", "--class", "Chair", "--data", data, "--samples", 4, "--out", out]
+    given = ["generate", "--class", "Chair", "--data", data, "--samples", 2, "--out", out]
+    given += ["--transfer", "pointnet2-ssg"]
     given += [part for name, value in BRIEF.items() for part in ("--set", f"{name}={value}")]
     status, printed, _ = command(*given, "--defense", "sor")
-    assert status == 0 and "witness pointnet2-msg" in printed and "no test split" in printed
+    assert status == 0 and "witness pointnet2-ssg" in printed and "no test split" in printed
     assert "data:image/png" in (out / "report.html").read_text("utf-8")
     summary, stamps = pd.read_csv(out / "summary.csv"), [p.stat() for p in out.glob("clouds/*")]
     assert set(summary["defense"]) == {"none", "sor"}

@@ -29,11 +29,11 @@ def test_it_passes_a_class_and_rejects_noise_and_other_classes():
     assert own >= 0.8 and noisy == 0 and others <= 0.05
 
 
-@pytest.mark.parametrize("name", ["airplane", "car", "chair", "table"])
-def test_it_meets_its_targets_on_modelnet(name, real_data):
+def test_it_meets_its_targets_on_modelnet(real_data):
     train, test = (pp.load_data(real_data / "modelnet40", split) for split in ("train", "test"))
-    own, noisy, others = shares_passed(train, test, name)
-    assert own >= 0.9 and noisy <= 0.05 and others <= 0.05
+    for name in ("airplane", "car", "chair", "table"):
+        own, noisy, others = shares_passed(train, test, name)
+        assert own >= 0.9 and noisy <= 0.05 and others <= 0.05, name
 
 
 def test_a_sheet_is_as_thick_as_its_noise():

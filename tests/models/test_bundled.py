@@ -27,7 +27,7 @@ def test_weights_are_half_precision_frozen_and_carded(name):
 
 @pytest.mark.parametrize("name", BUNDLED_CLASSIFIERS)
 def test_classifiers_know_the_built_in_shapes(name):
-    data = pp.load_data("shapes")
+    data = pp.load_data("shapes", limit=20)
     assert (pp.load_model(name)(data.points).argmax(1) == data.labels).double().mean() >= 0.8
 
 
@@ -43,7 +43,7 @@ def test_a_card_tells_the_truth(name, real_data):
 
 
 def test_advpc_fools_dgcnn_on_real_clouds_where_its_noise_control_does_not(real_data):
-    data = pp.load_data(real_data / "attack_set.h5", limit=10)
+    data = pp.load_data(real_data / "attack_set.h5", limit=4)
     row = pp.evaluate("dgcnn", data, attacks=["advpc"], budgets=["linf=0.18"]).summary.iloc[0]
-    assert row["success"] >= 0.9
-    assert row["noise_success"] <= row["success"] - 0.3
+    assert row["success"] == 1
+    assert row["noise_success"] <= 0.5

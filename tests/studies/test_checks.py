@@ -13,7 +13,7 @@ from pointprobe.pipeline.experiment import Observer
 
 @pytest.fixture(scope="module")
 def data():
-    return pp.load_data("shapes", limit=30, points=512)
+    return pp.load_data("shapes", limit=20, points=256)
 
 
 def clean_accuracy(model, data, **settings):

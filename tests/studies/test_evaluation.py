@@ -109,7 +109,8 @@ def test_the_suite_says_that_it_is_no_test_of_transfer():
     assert "advpc-plus" not in notes() + notes(transfer=[by_sign], attacks=["fgsm"])
 
 
-def test_a_run_folder_gives_the_same_verdicts_on_its_own(shapes, tmp_path):
+def test_a_run_folder_gives_the_same_verdicts_on_its_own(shapes, tmp_path, blank_figures):
+    shapes = shapes.select(slice(5))
     attacks = ["advpc,steps=10", "noise"]
     report = pp.evaluate(
         "pointnet", shapes, attacks=attacks, budgets=["l2=1"], transfer=["dgcnn"], out=tmp_path
@@ -138,7 +139,7 @@ def test_a_peers_set_is_scored_without_being_renormalised(tmp_path):
     assert np.isnan(row[["clean_accuracy", "noise_success", "mean_l2"]].to_numpy(float)).all()
 
 
-def test_each_attack_gets_the_budgets_that_it_can_take(shapes, tmp_path):
+def test_each_attack_gets_the_budgets_that_it_can_take(shapes, tmp_path, no_page):
     attacks = ["fgsm", "saliency,stride=50", "tsi,draws=3"]
     report = pp.evaluate("pointnet", shapes, attacks=attacks, out=tmp_path)
     assert report.summary["budget"].tolist() == ["linf=0.04", "points=100", "none"]

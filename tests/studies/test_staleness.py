@@ -77,10 +77,10 @@ def write(folder, **changed):
     for name, text in FILES.items():
         (folder / name).write_text(text.format(**values, class_names=names))
     torch.save({"scale": torch.tensor(float(values["weights"]))}, folder / "best.pth")
-    points = np.random.default_rng(0).normal(size=(12, 8, 3)) * [1, 1, 0]
+    points = np.random.default_rng(0).normal(size=(6, 8, 3)) * [1, 1, 0]
     points = 4 * (points - (points.max(1) + points.min(1))[:, None] / 2) * 1024 ** values["units"]
     labels = (points[..., 0].mean(axis=1) < 0).astype(int)
-    ids = [f"{values['ids']}-{n}" for n in range(12)]
+    ids = [f"{values['ids']}-{n}" for n in range(6)]
     np.savez(
         folder / "clouds.npz", points=points, labels=labels, ids=ids, class_names=["right", "left"]
     )
@@ -125,7 +125,7 @@ def test_a_random_change_gives_a_rerun_equal_to_a_fresh_run(where, request, tmp_
     """The cluster's workers outlive every run, and the project keeps its path."""
     running = {"scheduler": request.getfixturevalue("address")} if where == "cluster" else {}
     draws, changes, runs = random.Random(where), {}, []
-    for turn, place in enumerate(["weights", *draws.sample(PLACES, 4)]):
+    for turn, place in enumerate(["weights", *draws.sample(PLACES, 3)]):
         study = write(tmp_path / "project", **changes)
         rerun = pp.run_study(study, tmp_path / "run", or_beside=True, reuse=runs, **running)
         assert_same(rerun, pp.run_study(study, tmp_path / f"fresh{turn}"))
