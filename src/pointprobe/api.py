@@ -200,7 +200,7 @@ def estimate_study(
     Example:
         >>> import pointprobe as pp
         >>> study = {"attacks": ["fgsm"], "data": {"source": "shapes", "limit": 2}}
-        >>> "1 sets of 2 clouds" in pp.estimate_study(study, "run")
+        >>> "1 set of 2 clouds" in pp.estimate_study(study, "run")
         True
     """
     study, home, folder, others = _prepared(study, out, reuse, device)

@@ -81,7 +81,7 @@ def test_a_target_leaves_out_its_own_class():
     report = pp.evaluate(by_sign, LINE, attacks=[Adv3D()], budgets=["linf=0.3"], target="left")
     assert report.clouds["success"].tolist() == [True, False]
     assert report.clouds["target"].tolist() == ["left", "left"]
-    assert any("3 clouds already belong" in note for note in report.notes)
+    assert any("3 clouds are left out, since the target" in note for note in report.notes)
 
 
 def test_random_targets_are_never_the_label(shapes):

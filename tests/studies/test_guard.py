@@ -175,7 +175,7 @@ def test_training_clouds_are_left_out_for_those_weights_alone(command, tmp_path,
     given = ["evaluate", "--data", "meshes", "--points", 40, "--attack", "noise", "--no-check"]
     status, _, errors = command(*given, "--model", "own.safetensors", "--out", "own")
     seen = set(pp.load_data("meshes", "train").ids)
-    assert (status, len(seen)) == (0, 15) and "15 clouds of meshes are left out" in errors
+    assert (status, len(seen)) == (0, 15) and "15 clouds are left out" in errors
     assert (
         set(pd.read_csv("own/per_cloud.csv", dtype=str)["id"])
         == set(pp.load_data("meshes").ids) - seen

@@ -16,6 +16,7 @@ from ..attacks.core.judge import masking_doubt
 from ..data import Dataset, load_data, save_set
 from ..errors import InputError
 from ..files import atomic
+from ..wording import counted
 from .corrupting import failed_clouds, failures
 from .corruption_rates import corrupted_rows
 from .executors import Finished, connect, run_here, run_on_cluster
@@ -252,8 +253,9 @@ def outline(experiment: Experiment, folder: Path | None, reuse: Sequence[Path] =
     seconds = sum(jobs) + sum(planned.seconds for planned in planner.stored(with_clouds=False))
     if jobs:
         seconds += sum(own.seconds(experiment.costs) for own in experiment.preparations)
+    size = counted(max(entry.clouds or 0 for entry in sets), "cloud")
     return (
-        f"{table.to_string(index=False)}\n\n{len(sets)} sets of {max(e.clouds or 0 for e in sets)} "
-        f"clouds; {len(jobs)} jobs to do, in about {timedelta(seconds=round(seconds))} here. "
+        f"{table.to_string(index=False)}\n\n{counted(len(sets), 'set')} of {size}; "
+        f"{counted(len(jobs), 'job')} to do, in about {timedelta(seconds=round(seconds))} here. "
         "Attacks stop early, so it may take half or twice that."
     )

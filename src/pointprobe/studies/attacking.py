@@ -19,6 +19,7 @@ from ..pipeline.measures import Measures, named_measures, try_out
 from ..pipeline.parts import ADVERSARIAL_TRAINING, Parts
 from ..pipeline.scorer import Scorer
 from ..pipeline.sources import AttackSource
+from ..wording import left_out
 from .checks import OBLIVIOUS, Findings, check_attacks, check_model, note_equivalent
 from .goals import with_goals, with_point_goal, with_point_labels
 from .grid import Grid, families, merged_sets
@@ -159,5 +160,5 @@ def _unseen(data: Dataset, parts: Parts, notes: list[str]) -> Dataset:
     names = " or ".join(name for name, seen in trained.items() if seen)
     if is_seen.all():
         raise InputError(f"{names} was trained on all of these clouds; evaluate it on others")
-    notes.append(f"{count} clouds of {data.name} are left out, since {names} was trained on them.")
+    notes.append(left_out(count, f"{names} was trained on that part of {data.name}"))
     return data.select(~is_seen)

@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..pipeline.manifest import Evaluator
 from ..pipeline.scorer import Scorer
 from ..randomness import cloud_random
+from ..wording import left_out
 
 # Keeps the draw of a random target apart from an attack's draws.
 _TARGET_DRAW = 2**31 + 1
@@ -52,9 +53,7 @@ def with_goals(
     if not other.any():
         raise InputError("every cloud already belongs to its target class")
     if not other.all() and word != "others":
-        notes.append(
-            f"{(~other).sum()} clouds already belong to their target class, and are left out."
-        )
+        notes.append(left_out((~other).sum(), "the target is already the true class"))
     return data.select(other), numbers[other]
 
 
@@ -71,7 +70,7 @@ def with_point_labels(
     if not is_scored.any():
         raise InputError(f"every point of {data.name} is ignored, so there is nothing to score")
     if not is_scored.all():
-        notes.append(f"{(~is_scored).sum()} clouds have only ignored points, and are left out.")
+        notes.append(left_out((~is_scored).sum(), "every point is ignored"))
     return data.select(is_scored)
 
 
@@ -93,7 +92,7 @@ def with_point_goal(
     if not has_class.any():
         raise InputError(f"no point of these clouds belongs to {names[hidden]}")
     if not has_class.all():
-        notes.append(f"{(~has_class).sum()} clouds have no {names[hidden]}, and are left out.")
+        notes.append(left_out((~has_class).sum(), f"there is no {names[hidden]} to hide"))
     data = data.select(has_class)
     if aim is not None and (parts := data.parts(names)) is not None and not parts[:, aim].all():
         raise InputError(f"{names[aim]} is a part of another category than {names[hidden]}")
