@@ -36,9 +36,11 @@ def beside_published(results: Results) -> pd.DataFrame:
     theirs = theirs[theirs["table"].isin(wanted)]
     as_coded = theirs[theirs["attack"] == "advpc"].assign(attack="advpc-code")
     clouds = clouds[clouds["attacker"] == "oblivious"]
-    clouds = clouds.assign(norm=norm_of(clouds["budget"]), every="all")
-    groups = dict(iter(clouds.groupby(_KEYS)))
-    groups |= dict(iter(clouds.groupby(["every", "attack", "norm", "defense"])))
+    # A penalty's weight is only where its bisection starts, so it makes no other attack.
+    method = clouds["attack"].str.replace(r",penalty_weight=[^,]*", "", regex=True)
+    clouds = clouds.assign(method=method, norm=norm_of(clouds["budget"]), every="all")
+    groups = dict(iter(clouds.groupby(["victim", "method", "budget", "defense"])))
+    groups |= dict(iter(clouds.groupby(["every", "method", "norm", "defense"])))
     found = []
     for entry in pd.concat([theirs, as_coded]).to_dict("records"):
         rows = groups.get(tuple(entry[key] for key in _KEYS), clouds[:0])
