@@ -13,7 +13,7 @@ options.add_argument("--figure", default="priors.png")
 given = options.parse_args()
 data, victim = clouds(given.data, given.limit), pp.load_model("pointnet")
 attacks = {
-    "soft L2": (pp.attacks.CW(rounds=3), None),
+    "soft L2": (pp.attacks.CW(steps=100, rounds=2), None),
     "hard Linf": (pp.attacks.Adv3D(), pp.Linf(0.18)),
 }
 sets = {"clean": data.points} | {

@@ -115,9 +115,10 @@ def draw_gamma(table):
     figure, grid = panels()
     gamma = table["attack"].str.partition("gamma=")[2].replace("", "0.25").astype(float)
     for column, (norm, label) in zip(grid.T, NORMS.items(), strict=True):
-        means = table[norm_of(table["budget"]) == norm].groupby(gamma).mean(numeric_only=True)
+        own = table[norm_of(table["budget"]) == norm]
+        means = own.groupby(gamma).mean(numeric_only=True)
         draw_rates(column, means, color=COLOURS["advpc"], label="AdvPC")
-        column[0].set_title(f"Mean over the {label}s")
+        column[0].set_title(f"{label} of {epsilon_of(own['budget']).iloc[0]:g}")
         column[1].set(xlabel="γ, the auto-encoder's share of the loss", xticks=means.index)
     grid[1, 0].set_ylim(bottom=0)
     grid[1, 0].legend()
