@@ -6,6 +6,7 @@ from scipy.spatial import cKDTree
 
 from pointprobe import InputError
 from pointprobe import geometry as g
+from pointprobe.attacks.core.judge import distances
 
 A = torch.tensor([[[0.0, 0, 0], [1, 0, 0]]])
 B = torch.tensor([[[0.0, 3, 4], [1, 0, 2]]])
@@ -26,6 +27,11 @@ DISTANCES = [g.l2, g.linf, g.point_l2, g.chamfer_one_way, g.chamfer, g.hausdorff
 )
 def test_values_worked_out_on_paper(distance, expected):
     assert distance(A, B).item() == pytest.approx(expected)
+
+
+def test_a_result_reports_those_values():
+    reported = distances(B, A)
+    assert (reported["chamfer"].item(), reported["hausdorff"].item()) == (19, 5)
 
 
 def test_emd_is_the_best_of_all_matchings():

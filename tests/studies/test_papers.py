@@ -7,6 +7,10 @@ from pointprobe.studies.papers import STUDIES, paper_study
 from pointprobe.studies.study import attacks_and_budgets, read_study
 
 
+def unweighted(label):
+    return ",".join(part for part in label.split(",") if not part.startswith("penalty_weight"))
+
+
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_covers_every_cell_of_its_tables(name):
     study, cells = read_study(STUDIES[name]), set()
@@ -19,7 +23,7 @@ def test_a_study_covers_every_cell_of_its_tables(name):
             for budget in attack.budgets_among(budgets)
             for defense in ["none", *block.defenses]
             for key in [
-                (victim, attack.label, str(budget or "none"), defense),
+                (victim, unweighted(attack.label), str(budget or "none"), defense),
                 ("all", attack.label, budget and budget.name, defense),
             ]
         }
@@ -41,6 +45,18 @@ def test_the_published_means_are_those_that_the_paper_gives():
 def test_without_data_a_study_takes_that_of_the_manual():
     study = paper_study("defenses", None, None, [], None, None)
     assert (study.data.source, study.training.source) == ("attack-set", "modelnet40-aligned")
+
+
+def test_a_soft_attack_is_set_beside_the_papers_whatever_weight_it_starts_from(tmp_path, no_page):
+    study = {
+        "attacks": "3d-adv,penalty=l2,penalty_weight=1",
+        "paper": ["13"],
+        "target": "random",
+        "data": {"limit": 1, "points": 64},
+        "check": False,
+    }
+    found = beside_published(pp.run_study(study, tmp_path)).set_index("metric")
+    assert found.loc["l2", "paper"] == 0.31
 
 
 def test_reproduce_prints_ours_beside_the_papers(command, tmp_path, no_page):

@@ -63,6 +63,12 @@ def hausdorff(a: Tensor, b: Tensor) -> Tensor:
     return _squared_gaps(a, b).amax(dim=1)
 
 
+def chamfer_and_hausdorff(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Both, with one search fewer."""
+    gaps = _squared_gaps(a, b)
+    return gaps.mean(dim=1) + chamfer_one_way(b, a), gaps.amax(dim=1)
+
+
 def changed_points(a: Tensor, b: Tensor) -> Tensor:
     """How many points were added or dropped between ``b`` and ``a``; a moved one counts twice."""
 

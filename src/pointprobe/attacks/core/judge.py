@@ -11,17 +11,14 @@ from ... import geometry
 from ...data import Dataset
 from ...errors import InputError
 from ...geometry import Clouds
+from ...geometry.distances import chamfer_and_hausdorff
 from ...models import Classifier
 from .budgets import Budget
 from .criteria import Criterion, padded
 
 # Column name -> distance from the adversarial cloud to the clean one.
 PAIRED_DISTANCES = {"l2": geometry.l2, "linf": geometry.linf, "point_l2": geometry.point_l2}
-SET_DISTANCES = {
-    "chamfer": geometry.chamfer,
-    "hausdorff": geometry.hausdorff,
-    "changed_points": geometry.changed_points,
-}
+_SET_DISTANCES = ("chamfer", "hausdorff", "changed_points")
 # With more clouds than this share standing behind a masked gradient, no figure is given.
 _MOST_MASKED = 0.1
 
@@ -116,13 +113,14 @@ def distances(clean: Clouds, points: Clouds, *, paired: bool = True) -> dict[str
     def measure(index: int) -> list[float]:
         after, before = points[index][None].cpu(), clean[index][None].cpu()
         corresponds = paired and after.shape == before.shape
+        as_sets = (*chamfer_and_hausdorff(after, before), geometry.changed_points(after, before))
         return [
             distance(after.double(), before.double()).item() if corresponds else torch.nan
             for distance in PAIRED_DISTANCES.values()
-        ] + [distance(after, before).item() for distance in SET_DISTANCES.values()]
+        ] + [distance.item() for distance in as_sets]
 
     table = torch.tensor(geometry.parallel_map(measure, range(len(clean))), dtype=torch.float64)
-    return dict(zip([*PAIRED_DISTANCES, *SET_DISTANCES], table.T, strict=True))
+    return dict(zip([*PAIRED_DISTANCES, *_SET_DISTANCES], table.T, strict=True))
 
 
 def judge(
