@@ -50,3 +50,11 @@ def test_turned_data_is_noticed_and_turned_back():
     moved = facing.outward(aligned, 0)
     assert (moved - aligned).norm(dim=2).mean() > 0.3
     assert (facing.inward(moved) - aligned).norm(dim=2).mean(dim=1).max() < 0.15
+
+
+def test_a_few_clouds_that_lie_askew_do_not_make_the_data_turned():
+    gan = pp.load_model("advgcgan-plus")
+    airplane = gan.card.class_names.index("airplane")
+    clouds = gan.sample(torch.full((40,), airplane), seed=5)
+    clouds[:4] = clouds[:4, :, [1, 0, 2]]
+    assert not Facing.between(gan, airplane, clouds).turns

@@ -111,6 +111,10 @@ def turned(points: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """
     quarter = torch.tensor([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]])
     turns = torch.stack([quarter.matrix_power(count) for count in range(4)])
-    points = points @ turns[torch.randint(4, (len(points),), generator=generator)].to(points)
+    return centred(points @ turns[torch.randint(4, (len(points),), generator=generator)].to(points))
+
+
+def centred(points: Tensor) -> Tensor:
+    """Clouds [B, N, 3] on their centroids, and scaled to touch the unit sphere."""
     points = points - points.mean(dim=1, keepdim=True)
     return points / points.norm(dim=2).amax(dim=1).clamp(min=1e-12)[:, None, None]

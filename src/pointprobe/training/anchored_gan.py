@@ -9,6 +9,7 @@ from torch import Tensor
 from .. import geometry
 from ..architectures.gan import GAN
 from ..data import Dataset
+from ..data.frames import centred
 from ..defenses import SOR, SRS
 from .adversarial_gan import Goal, PaperStage, SecondStage
 from .gan import GANRecipe
@@ -80,7 +81,10 @@ class AnchoredStage(SecondStage):
     ) -> Tensor:
         with torch.no_grad():
             before = goal.first_stage.generator(noise, labelled(batch)[1])
-        chamfer, views = geometry.chamfer(fake, before), self._views(goal.placed(fake))
+        views = self._views(goal.placed(fake))
+        if goal.turns:  # Or one far point could shrink the victim's whole cloud at no cost.
+            fake, before = centred(fake), centred(before)
+        chamfer = geometry.chamfer(fake, before)
         gaps = goal.victim.shortfall(goal.victim.logits(views, batch))
         push = (gaps + self.kappa).relu()
         if goal.surrogate:

@@ -9,9 +9,10 @@ from ...architectures.gan import GAN
 from ...data.frames import turned
 from .realism import outlines, remoteness
 
-_SAMPLES = 32
-# Data is in the turned frame if aligning it leaves at most this share of its distance to samples.
-_NEARER = 0.7
+_SAMPLES, _REAL = 32, 64
+# Data is in the turned frame if aligning it leaves at most the share _NEARER of the distance to
+# samples, for at least the share _MANY of its clouds. Aligned data has a few that lie askew too.
+_NEARER, _MANY = 0.7, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +24,11 @@ class Facing:
 
     @classmethod
     def between(cls, gan: GAN, own_class: int, real: Tensor) -> "Facing":
-        samples, real = outlines(gan.sample(torch.full((_SAMPLES,), own_class))), real[:_SAMPLES]
+        samples, real = outlines(gan.sample(torch.full((_SAMPLES,), own_class))), real[:_REAL]
         before, after = (
-            remoteness(outlines(x), samples).mean() for x in (real, cls(samples).inward(real))
+            remoteness(outlines(x), samples) for x in (real, cls(samples).inward(real))
         )
-        return cls(samples if after < _NEARER * before else None)
+        return cls(samples if (after < _NEARER * before).float().mean() >= _MANY else None)
 
     @property
     def turns(self) -> bool:
