@@ -110,7 +110,7 @@ def scans(folder, sizes):
 
 @pytest.mark.parametrize("architecture", ["pointnet", "pointnet2-ssg", "dgcnn"])
 def test_a_network_learns_from_intensity_alone(architecture, command, tmp_path):
-    data, out = scans(tmp_path / "scans", [13, 400, 30, 90] * 6), tmp_path / "own.safetensors"
+    data, out = scans(tmp_path / "scans", [13, 400, 30, 90] * 12), tmp_path / "own.safetensors"
     options = ["--features", "all", "--points", 32, "--epochs", 12, "--set", "batch_size=8"]
     assert command("train", architecture, "--data", data, "--out", out, *options)[0] == 0
     report = pp.evaluate(out, data, attacks=["fgsm"], budgets=["point-l2=2cm"])
