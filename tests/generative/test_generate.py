@@ -207,6 +207,14 @@ def test_bad_input_leaves_nothing(options, message, command, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("victim", ["pointnet", "pointnet2-msg"])
+def test_the_default_witness_is_msg_unless_that_is_the_victim(victim, monkeypatch, tmp_path):
+    monkeypatch.setattr("pointprobe.generating._run", lambda generating, *_: generating.plan)
+    chairs = pp.load_data("shapes", limit=2, points=64, classes=["chair"])
+    (witness,) = pp.generate(victim, chairs, "chair", tmp_path).transfer
+    assert (witness == "pointnet2-msg") == (victim == "pointnet")
+
+
 def test_the_papers_experiment_runs(command, short_epochs, monkeypatch, tmp_path):
     baselines = {"ifgm": ("l2=1.8", 5), "cw,steps=3,rounds=1": (None, 1)}
     brief = PAPER_PLANS["advgcgan"].changed(variants=[BRIEF], baselines=baselines)
