@@ -57,9 +57,14 @@ def pooled_mlp(x: Tensor, layers: Sequence[Affine]) -> Tensor:
     if has_gpu_kernels(x) and not layers[-1].trainable:
         from .gpu.pools import pooled_layer
 
-        rows = _plain_mlp(x, _weights(layers[:-1])).relu() if layers[1:] else x
-        kernels = partial(pooled_layer, rows, layers[-1].on_gpu, not is_low_precision())
-        return with_gradient(plain, kernels, rows, *_weights(layers[-1:]))
+        rows, rectifies = _plain_mlp(x, _weights(layers[:-1])), len(layers) > 1
+
+        def plain_last(rows: Tensor, *weights: Tensor) -> Tensor:
+            return plain(rows.relu() if rectifies else rows, *weights)
+
+        last, is_exact = layers[-1].on_gpu, not is_low_precision()
+        kernels = partial(pooled_layer, rows, last, is_exact, rectifies=rectifies)
+        return with_gradient(plain_last, kernels, rows, *_weights(layers[-1:]))
     return differentiable(plain, tuned, x, *_weights(layers))
 
 

@@ -15,20 +15,54 @@ from torch import Tensor
 # The size to which a matrix's largest entry is scaled.
 RANGE = tl.constexpr(1024.0)
 _TINY = tl.constexpr(1e-30)
+_BLOCK = 2048
+
+
+def _units(largest: Tensor) -> Tensor:
+    return largest.clamp(min=_TINY.value) / RANGE.value
+
+
+def _largest(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x, torch.inf, dim=(1, 2), keepdim=True)
 
 
 def scaled(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each of the matrices ``x`` [B, R, C] in units of its own, and those units [B, 1, 1]."""
-    largest = torch.linalg.vector_norm(x, torch.inf, dim=(1, 2), keepdim=True)
-    units = largest.clamp(min=_TINY.value) / RANGE.value
+    units = _units(_largest(x))
     return (x / units).contiguous(), units
 
 
-def halves(x: Tensor, is_exact: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-    """``scaled(x)`` in float16, what that loses (if ``is_exact``), and the units."""
-    x, units = scaled(x)
-    high = x.half()
-    return high, (x - high).half() if is_exact else high, units
+def halves(
+    x: Tensor, is_exact: bool = True, rectifies: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """``scaled(x)`` in float16, what that loses (if ``is_exact``), and the units.
+
+    With ``rectifies`` they are those of ``relu(x)``, which is never stored.
+    """
+    x, entries = x.contiguous(), x.shape[1] * x.shape[2]
+    units = _units(x.amax(dim=(1, 2), keepdim=True) if rectifies else _largest(x))
+    high = torch.empty_like(x, dtype=torch.float16)
+    low = torch.empty_like(high) if is_exact else high
+    _halve[(len(x) * triton.cdiv(entries, _BLOCK),)](
+        x, units, high, low, entries, is_exact, rectifies, _BLOCK
+    )
+    return high, low, units
+
+
+@triton.jit
+def _halve(
+    x, units, high, low, entries,
+    IS_EXACT: tl.constexpr, RECTIFIES: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    blocks = tl.cdiv(entries, BLOCK)
+    matrix = (tl.program_id(0) // blocks).to(tl.int64)
+    own = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)
+    places, inside = matrix * entries + own, own < entries
+    values = tl.load(x + places, inside, 0.0) / tl.load(units + matrix)
+    rounded, lost = split(tl.maximum(values, 0.0) if RECTIFIES else values)
+    tl.store(high + places, rounded, inside)
+    if IS_EXACT:
+        tl.store(low + places, lost, inside)
 
 
 class Layer(NamedTuple):
