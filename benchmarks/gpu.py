@@ -34,17 +34,15 @@ data, device, folder = clouds(given.data, given.clouds), given.device, Path(temp
 def milliseconds(model, sizes, low_precision=False):
     """Of a gradient step a cloud, at the best of the batch ``sizes``."""
 
-    def synchronised_step(points):
+    def frozen_step(points):
         with frozen(model), pp.geometry.low_precision(low_precision):
             gradient_step(model, points)
-        if points.is_cuda:
-            torch.cuda.synchronize()
 
     points = data.points.to(device)
     if points.is_cpu:
         sizes = [len(points)]
     points = points[torch.arange(max(sizes)) % len(points)]
-    return 1000 * best_per_cloud(synchronised_step, points, sizes, 3)[0]
+    return 1000 * best_per_cloud(frozen_step, points, sizes, 3)[0]
 
 
 def step(name):

@@ -42,12 +42,14 @@ BUNDLED = {"ssg": "pointnet2-ssg", "msg": "pointnet2-msg", "dgcnn": "dgcnn"}
 STEPS = pp.attacks.PGD().steps
 
 
-def loaded(folder, name, points):
+def loaded(folder, name, points, device="cpu", accelerate=True):
     case = MODELS[name]
     with chdir(folder / case.repository):
         weights = case.weights if case.weights and Path(case.weights).is_file() else None
         arguments = parse_arguments(case.arguments)
-        model = pp.load_model(case.model, weights=weights, arguments=arguments, device="cpu")
+        model = pp.load_model(
+            case.model, weights=weights, arguments=arguments, device=device, accelerate=accelerate
+        )
     if weights is None and name in BUNDLED:
         model.model.load_state_dict(pp.load_model(BUNDLED[name]).state_dict())
     elif weights is None:
@@ -55,7 +57,7 @@ def loaded(folder, name, points):
             if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
                 module.momentum = 1.0
         with torch.no_grad():
-            model.train()(points[:8])
+            model.train()(points[:8].to(device))
     return model.eval().requires_grad_(False)
 
 
@@ -71,22 +73,26 @@ def compiled_step(model, points):
 
 def measure(name, model, data, compiles):
     """Our time includes the loop, and confirming each success on the model itself."""
-    bare, batch = best_per_cloud(partial(gradient_step, model), data.points, [1, 2, 4], repeats=2)
+    points = data.points.to(model.device)
+    sizes = [1, 2, 4] if points.is_cpu else [32, 128]
+    bare, batch = best_per_cloud(partial(gradient_step, model), points, sizes, repeats=2)
     start = time.perf_counter()
     equivalent = accelerated(model, data, STEPS).equivalent
     preparing = time.perf_counter() - start
     goal = pp.attacks.Untargeted(model.predict(data.points, data))
     attack = pp.attacks.PGD(steps=STEPS)
     search = partial(attack.run, model, data, goal, [pp.Linf(0.002)], 0)
+    if points.is_cuda:
+        search()  # A card chooses its algorithms in the first call.
     start = time.perf_counter()
     passes = search()[0].steps.sum().item()
     ours = (time.perf_counter() - start) / passes
     line = (
-        f"{name:17} bare {1e3 * bare:5.1f} ({batch})   ours {1e3 * ours:5.1f}   {bare / ours:4.1f}×"
+        f"{name:17} bare {1e3 * bare:5.3g} ({batch})   ours {1e3 * ours:5.3g}   {bare / ours:4.1f}×"
         f"   prepared in {preparing:4.1f} s"
     )
     if compiles:
-        step, first = compiled_step(model, data.points[:batch])
+        step, first = compiled_step(model, points[:batch])
         line += f"   torch.compile {bare / step:4.1f}× after {first:.0f} s"
     print(line, "\n           ", equivalent.describe() if equivalent else "as written", flush=True)
     return bare / ours
@@ -97,6 +103,8 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", default="shapes", help="as for `pointprobe evaluate`")
     parser.add_argument("--clouds", type=int, default=16)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--as-written", action="store_true", help="without the equivalent")
     parser.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
     parser.add_argument(
         "--compile", action="store_true", help="time torch.compile too; for one model"
@@ -105,7 +113,8 @@ def main():
     data, ratios = clouds(given.data, given.clouds), {}
     print(f"{torch.get_num_threads()} threads; ms a cloud and step (best batch size)")
     for name in given.models:
-        model = loaded(given.folder, name, data.points)
+        settings = {"device": given.device, "accelerate": not given.as_written}
+        model = loaded(given.folder, name, data.points, **settings)
         ratios[name] = measure(name, model, data, given.compile)
     if ratios.keys() >= set(SIX):
         print(f"geometric mean of {', '.join(SIX)}: {geometric_mean(map(ratios.get, SIX)):.1f}×")

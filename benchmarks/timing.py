@@ -34,6 +34,8 @@ def race(jobs, repeats=5):
 def gradient_step(model, points):
     points = points.clone().requires_grad_()
     model(points)[:, 0].sum().backward()
+    if points.is_cuda:
+        torch.cuda.synchronize()
 
 
 def best_per_cloud(job, points, batch_sizes, repeats=5):

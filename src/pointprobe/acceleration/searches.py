@@ -42,10 +42,14 @@ class Guess(NamedTuple):
         if any(arguments[name] != value for name, value in self.others.items()):
             return None
         given = [realised(arguments[name]) for name in self.names]
-        if not all(geometry.has_kernels(x) and x.ndim == 3 for x in given if isinstance(x, Tensor)):
+        if not all(_suits_search(x) for x in given if isinstance(x, Tensor)):
             return None
         indices = self.search(*given)
         return None if indices is None else indices.to(self.dtype)
+
+
+def _suits_search(x: Tensor) -> bool:
+    return x.ndim == 3 and (geometry.has_kernels(x) or geometry.has_gpu_kernels(x))
 
 
 class Searches:
@@ -145,7 +149,8 @@ def _sampling(count: int, points: Tensor, start: Tensor | None = None) -> Tensor
 def _sampling_from_anywhere(count: int, points: Tensor) -> Tensor | None:
     if is_worker():  # Threads would draw from the shared generator in any order.
         return _sampling(count, points, Draws.by_content(0, points).integers(points.shape[1]))
-    return _sampling(count, points, torch.randint(points.shape[1], (len(points),)))
+    start = torch.randint(points.shape[1], (len(points),))
+    return _sampling(count, points, start.to(points.device))
 
 
 def _neighbours(extra: int, skipped: int) -> Callable[..., Tensor | None]:
