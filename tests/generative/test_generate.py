@@ -146,11 +146,13 @@ def test_a_gan_alone_learns_the_shapes_and_then_the_papers_attack(boxes, tmp_pat
 
 def test_divergence_stops_training_and_keeps_the_last_good_weights(boxes, tmp_path):
     class Unstable(Blob):
+        """It overshoots at first, as the paper's generator does, which must not stop it."""
+
         calls = 0
 
         def forward(self, noise, labels):
             self.calls += torch.is_grad_enabled()
-            return super().forward(noise, labels) * (100 if self.calls > 4 else 1)
+            return super().forward(noise, labels) * (1e4 if self.calls > 4 else 25)
 
     with pytest.raises(pp.InputError, match=r"epoch 3: the samples have blown up.*a.epoch-2.safe"):
         settings = {"warm_up": 0}

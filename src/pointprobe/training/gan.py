@@ -38,8 +38,6 @@ from .shape_losses import mismatch, outlier_and_uniformity
 _CODE_COST = 3e-4
 # The gradient penalty and the neighbour losses are dear and vary little: one cloud in this many.
 _SPOT_CHECK = 4
-# Samples this many times as large as the real clouds do not come back.
-_BLOWN_UP = 5
 _PICTURED_CLASSES = 10
 
 PenaltyWeight = Annotated[float, Field(ge=0, description="On WGAN-GP's gradient penalty.")]
@@ -108,8 +106,13 @@ class GANRecipe(Recipe):
         loss = (of_fake - of_real).mean() + 1e-3 * of_real.square().mean()
         return loss + self.auxiliary_weight * naming + self.penalty_weight * penalty
 
+    @property
+    def blown_up(self) -> float:
+        """Samples this many times as large as the real clouds do not come back."""
+        return 5
+
     def realism_loss(self, model: GAN, fake: Tensor, real: Tensor, labels: Tensor) -> Tensor:
-        if not fake.abs().max() < _BLOWN_UP * real.abs().max():
+        if not fake.abs().max() < self.blown_up * real.abs().max():
             raise Diverged("the samples have blown up")
         features = model.critic.features(fake)
         naming = self.naming_loss(model, features, labels)
@@ -201,6 +204,11 @@ class FirstStage(GANRecipe):
 
     def continued(self) -> Recipe:
         return self.changed(warm_up=0)
+
+    @property
+    def blown_up(self) -> float:
+        """Without a warm-up, the paper's generator overshoots some 25 times before it settles."""
+        return super().blown_up if self.warm_up else 200
 
     def optimisers(self, model: Any) -> list[torch.optim.Optimizer]:
         return super().optimisers(model) + (optimisers(model, 0.02, None) if self.warm_up else [])
