@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import permutations
 
 import pytest
@@ -27,6 +28,28 @@ DISTANCES = [g.l2, g.linf, g.point_l2, g.chamfer_one_way, g.chamfer, g.hausdorff
 )
 def test_values_worked_out_on_paper(distance, expected):
     assert distance(A, B).item() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (70, 1), (3, 500), (333, 700)])
+@pytest.mark.parametrize("shift", [0, 5, -5])
+@pytest.mark.parametrize("rounding", [0, 3])
+def test_set_distances_are_a_kd_trees_with_and_without_gradients(sizes, shift, rounding):
+    a, b = (torch.randn(2, size, 3).round(decimals=rounding) for size in sizes)
+    a += shift
+    gaps = torch.stack([torch.tensor(cKDTree(y).query(x)[0]) for x, y in zip(a, b, strict=True)])
+    gaps = gaps.float().square()
+    for given in (a, a.clone().requires_grad_()):
+        torch.testing.assert_close(g.chamfer_one_way(given, b).detach(), gaps.mean(dim=1))
+        torch.testing.assert_close(g.hausdorff(given, b).detach(), gaps.amax(dim=1))
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 6])
+@pytest.mark.parametrize("kept", [0, 20, 60])
+def test_changed_points_are_those_of_two_multisets(decimals, kept):
+    a, b = (torch.randn(size, 3).round(decimals=decimals) for size in (60, 70))
+    b[-60:][:kept] = a[:kept]
+    first, second = (Counter(map(tuple, x.tolist())) for x in (a, b))
+    assert g.changed_points(a[None], b[None]) == (first - second).total() + (second - first).total()
 
 
 def test_a_result_reports_those_values():

@@ -11,12 +11,14 @@ from torch.linalg import vector_norm
 
 from ..errors import InputError
 from ..workers import parallel_map
-from .dispatch import as_array, empty, has_kernels
+from .dispatch import Array, as_array, empty, has_kernels
 from .kernels import search as kernels
 from .search import gather, knn, nearest_point
 
 # The assignment problem takes quadratic memory and about cubic time.
 MAX_EMD_POINTS = 8192
+# Beyond this many pairs of points, a tree is faster than a sweep along the sorted clouds.
+_MOST_SWEPT_PAIRS = 2**36
 
 
 def l2(a: Tensor, b: Tensor) -> Tensor:
@@ -35,6 +37,8 @@ def point_l2(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _squared_gaps(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[1] * b.shape[1] <= _MOST_SWEPT_PAIRS and _suits_sweep(a, b):
+        return torch.from_numpy(_least_gaps(a, b, 1)[..., 0])
     return (a - gather(b, nearest_point(a, b))).square().sum(dim=2)
 
 
@@ -74,9 +78,13 @@ def changed_points(a: Tensor, b: Tensor) -> Tensor:
 
     def count(first: Tensor, second: Tensor) -> int:
         rows = torch.cat([first, second]).add(0.0).numpy(force=True)  # Adding 0 makes -0 into 0.
-        kinds = np.unique(rows.view(f"V{rows.strides[0]}").ravel(), return_inverse=True)[1]
         signs = np.repeat([1, -1], [len(first), len(second)])
-        return int(np.abs(np.bincount(kinds, signs)).sum())
+        # Whole rows are slow to sort, and only those whose x comes twice can be equal.
+        _, place, copies = np.unique(rows[:, 0], return_inverse=True, return_counts=True)
+        is_shared = copies[place] > 1
+        shared = rows[is_shared].view(f"V{rows.strides[0]}").ravel()
+        kinds = np.unique(shared, return_inverse=True)[1]
+        return int(np.abs(np.bincount(kinds, signs[is_shared])).sum() + (~is_shared).sum())
 
     return a.new_tensor(list(map(count, a, b)))
 
@@ -105,21 +113,35 @@ def emd(a: Tensor, b: Tensor) -> Tensor:
 
 def neighbour_distances(points: Tensor, k: int) -> Tensor:
     """The unsquared distance from each point to its ``k`` nearest others: [B, N, k]."""
-    wants_gradient = points.requires_grad and torch.is_grad_enabled()
-    if wants_gradient or not has_kernels(points) or points.shape[2] != 3:
+    if not _suits_sweep(points):
         neighbours = gather(points, knn(points, k + 1)[..., 1:])
         return vector_norm(neighbours - points[:, :, None], dim=3)
 
-    clouds, size = as_array(points), points.shape[1]
-    result = np.empty((len(clouds), size, min(k, size - 1)), np.float32)
+    gaps = _least_gaps(points, points, min(k + 1, points.shape[1]))
+    return torch.from_numpy(np.sqrt(gaps[..., 1:]))
+
+
+def _suits_sweep(*clouds: Tensor) -> bool:
+    wants_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in clouds)
+    return not wants_gradient and all(has_kernels(x) and x.shape[2] == 3 for x in clouds)
+
+
+def _least_gaps(queries: Tensor, points: Tensor, k: int) -> Array:
+    """Each query's ``k`` least squared distances to the points of its cloud: [B, Q, k]."""
+    asked, clouds = as_array(queries), as_array(points)
+    result = np.empty((*asked.shape[:2], k), np.float32)
+
+    def in_order(cloud: Array, widest_first: Array) -> tuple[Array, Array]:
+        order = cloud[:, widest_first[0]].argsort()
+        return cloud.T[widest_first].take(order, axis=1), order
 
     def measure(index: int) -> None:
-        axes = clouds[index].T.copy()
-        axes = axes[np.argsort(-np.einsum("an,an->a", axes, axes))]  # The widest goes first.
-        order = axes[0].argsort()
-        axes, gaps = axes.take(order, axis=1), empty(result.shape[2] + 1, size)
-        kernels.least_gaps(axes, axes.T.copy(), gaps)
-        result[index, order] = np.sqrt(gaps[1:]).T
+        cloud, gaps = clouds[index], empty(k, asked.shape[1])
+        widest_first = np.argsort(-np.einsum("na,na->a", cloud, cloud))
+        axes, order = in_order(asked[index], widest_first)
+        others = axes if queries is points else in_order(cloud, widest_first)[0]
+        kernels.least_gaps(axes, others.T.copy(), gaps)
+        result[index, order] = gaps.T
 
     parallel_map(measure, range(len(clouds)))
-    return torch.from_numpy(result)
+    return result

@@ -147,30 +147,48 @@ def chamfers(axes: Array, clouds: Array, out: Array) -> None:
         out[cloud] = ours / size + theirs / len(points)
 
 
-@kernel
-def least_gaps(axes: Array, points: Array, out: Array) -> None:
-    """Each point's least squared distances to the points, itself included, into ``out`` [k, N].
+@inlined
+def _note_gaps(strip: Array, points: Array, start: int, stop: int, least: Array) -> None:
+    """Sort the distances to a run of ``points`` into the strip's ``least`` [k, LANES]."""
+    if len(least) == 1:  # Then it can stay in registers.
+        best = load_whole(least, 0, 0)
+        for point in range(start, stop):
+            gap = _squared_distances(strip, 0, points, point)
+            best = pick(best, gap, gap, best)
+        store(least, 0, 0, best)
+        return
+    for point in range(start, stop):
+        gap = _squared_distances(strip, 0, points, point)
+        for rank in range(len(least)):
+            held = load_whole(least, rank, 0)
+            store(least, rank, 0, pick(held, gap, gap, held))
+            gap = maximum(held, gap)
 
-    The points are sorted by x, so a strip of them looks outwards only until x alone is too far.
+
+@kernel
+def least_gaps(query_axes: Array, points: Array, out: Array) -> None:
+    """Each query's least squared distances to ``points`` [M, 3], into ``out`` [k, N].
+
+    Both are sorted by x, so a strip of queries looks outwards only until x alone is too far.
     """
-    count, least = len(points), np.empty((len(out), LANES), np.float32)
-    strip = np.empty((3, LANES), np.float32)
+    count, first = out.shape[1], 0
+    run = max(32 // len(out), 1)  # Points between two checks of whether to stop.
+    least, strip = np.empty((len(out), LANES), np.float32), np.empty((3, LANES), np.float32)
     for column in range(0, count, LANES):
-        for lane in range(LANES):  # Spare lanes repeat the last point.
+        for lane in range(LANES):  # Spare lanes repeat the last query.
             for axis in range(3):
-                strip[axis, lane] = axes[axis, min(column + lane, count - 1)]
+                strip[axis, lane] = query_axes[axis, min(column + lane, count - 1)]
         least[:] = np.inf
-        for start, stop, step in ((column, count, 1), (column - 1, -1, -1)):
+        while first < len(points) and points[first, 0] < strip[0, 0]:
+            first += 1
+        for start, stop, step in ((first, len(points), run), (first - 1, -1, -run)):
             for point in range(start, stop, step):
                 along = load_whole(strip, 0, 0) - broadcast(points, point, 0)
-                is_outside = not column <= point < column + LANES
+                is_outside = step < 0 or points[point, 0] > strip[0, LANES - 1]
                 if is_outside and not above(load_whole(least, len(out) - 1, 0), along * along):
                     break
-                gap = _squared_distances(strip, 0, points, point)
-                for rank in range(len(out)):
-                    held = load_whole(least, rank, 0)
-                    store(least, rank, 0, pick(held, gap, gap, held))
-                    gap = maximum(held, gap)
+                low = point if step > 0 else point + 1 - run
+                _note_gaps(strip, points, max(low, 0), min(low + run, len(points)), least)
         for rank in range(len(out)):
             store(out, rank, column, load_whole(least, rank, 0))
 
