@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -98,6 +99,15 @@ def test_the_pretend_device_notices_a_mix(gpu):
         torch.ones(2, device="cuda") + torch.ones(2)
 
 
+@pytest.mark.parametrize(("gigabytes", "points"), [(8, 32768), (24, 32768), (85, 131072)])
+def test_an_unknown_model_gets_larger_batches_on_a_large_card(gigabytes, points, monkeypatch):
+    model, card = pp.adapt(lambda x: x.mean(dim=1)), SimpleNamespace(total_memory=gigabytes * 1e9)
+    weight = SimpleNamespace(is_cuda=True, device=CUDA)
+    monkeypatch.setattr("pointprobe.models.classifier.first_parameter", lambda _: weight)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: card)
+    assert model.capabilities.gpu_points == points
+
+
 def evaluate(model="pointnet", limit=2, **settings):
     data = pp.load_data("shapes", limit=limit, points=40)
     return pp.evaluate(model, data, check=False, **settings)
@@ -136,14 +146,15 @@ def test_the_searches_of_an_audit_run_there(gpu):
     assert gpu.far_products
 
 
-def test_every_defence_and_network_runs_there_by_default_beside_a_model_that_does_not(gpu):
+def test_every_defence_and_network_runs_there_by_default_beside_a_model_that_does_not(small, gpu):
     transfer = [
         "pointnet2-ssg",
         "dgcnn",
         lambda points: torch.ones(40) * points[..., 0].mean(1, True),
     ]
     settings = {"attacks": ["fgsm"], "defenses": list(pp.defenses.DEFENSES), "target": "random"}
-    assert len(evaluate(limit=1, transfer=transfer[2:], **settings).summary) == 2 + 3 * 6
+    defended = evaluate(copy.deepcopy(small), limit=1, transfer=transfer[2:], **settings)
+    assert len(defended.summary) == 2 + 3 * 6
     assert len(evaluate(transfer=transfer[:2], attacks=["noise"]).summary) == 3
     assert gpu.far_products
 

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import pointprobe as pp
+from pointprobe.pipeline.fingerprints import fingerprint
 
 pytestmark = pytest.mark.usefixtures("no_page")
 
@@ -241,6 +242,19 @@ def test_other_neighbours_for_dgcnn_are_not_served_from_another_run(tmp_path):
     first, fresh = run(20, "first"), run(3, "fresh")
     assert not torch.equal(*(next(iter(r.sets.values())).points for r in (first, fresh)))
     assert_same(run(3, "reusing", reuse=[first.folder]), fresh)
+
+
+@pytest.mark.parametrize("name", ["pointnet", "pointnet2-ssg", "dgcnn", "pct", "robust"])
+def test_a_network_as_built_is_the_same_after_use(name):
+    """So it need not be run to be identified, unless a part of it is the user's."""
+    network = pp.load_model(name)
+    before = fingerprint(network)
+    network(torch.rand(1, 64, 3).requires_grad_()).sum().backward()
+    assert network.is_as_built and fingerprint(network) == before
+    with network.register_forward_hook(print):
+        assert not network.is_as_built
+    network.extra = type("Own", (torch.nn.Module,), {})()
+    assert not network.is_as_built
 
 
 def test_two_repositories_with_a_util_each_run_their_own(tmp_path):

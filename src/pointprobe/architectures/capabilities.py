@@ -2,6 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import torch
+
+# The share of a card's memory that a batch may take.
+_GPU_SHARE = 1 / 8
+
 
 class Capabilities(NamedTuple):
     """Promises that let pointprobe run a model faster. They are taken on trust.
@@ -17,7 +22,8 @@ class Capabilities(NamedTuple):
         any_size: It takes any number of points, whatever number it was trained on.
         portable: It runs on any device, so ``device="auto"`` takes it to a GPU if there is one.
         batch_points: How many points it should be given at once on the CPU.
-        gpu_points: The same on any other device. If memory runs out, it is halved.
+        gpu_points: The same on any other device. If memory runs out, it is halved. A model
+            that makes no promises gets more on a CUDA card of over 40 GB.
 
     Example:
         >>> import pointprobe as pp, torch
@@ -43,3 +49,9 @@ def capabilities_of(model: Any) -> Capabilities:
     """None, for a model that declares none."""
     declared = getattr(model, "capabilities", None)
     return declared if isinstance(declared, Capabilities) else Capabilities()
+
+
+def points_on_card(device: torch.device, bytes_a_point: int) -> int:
+    """How many points, as a power of two, fill a share of a CUDA card's memory."""
+    memory = torch.cuda.get_device_properties(device).total_memory
+    return 2 ** (int(_GPU_SHARE * memory / bytes_a_point).bit_length() - 1)

@@ -3,20 +3,17 @@
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from .. import geometry
 from ..errors import InputError
 from ..geometry import Clouds
-from .capabilities import Capabilities
+from .capabilities import Capabilities, points_on_card
 from .card import Card
 from .layers import has_hooks
 
 # The density for which the papers chose their neighbourhoods.
 DESIGN_POINTS = 1024
-# The share of a card's memory that a batch may take.
-_GPU_SHARE = 1 / 8
 
 
 class Network(nn.Module):
@@ -52,9 +49,15 @@ class Network(nn.Module):
         )
         if not self.is_on_gpu_kernels:
             return promised
-        memory = torch.cuda.get_device_properties(next(self.parameters()).device).total_memory
-        points = int(_GPU_SHARE * memory / self.gpu_bytes)
-        return promised._replace(gpu_points=2 ** (points.bit_length() - 1))
+        device = next(self.parameters()).device
+        return promised._replace(gpu_points=points_on_card(device, self.gpu_bytes))
+
+    @property
+    def is_as_built(self) -> bool:
+        """Whether none of the user's code is among its modules or hooks."""
+        homes = {type(module).__module__.partition(".")[0] for module in self.modules()}
+        is_patched = any("forward" in vars(module) for module in self.modules())
+        return homes <= {"pointprobe", "torch"} and not (is_patched or self.is_hooked)
 
     @property
     def is_on_gpu_kernels(self) -> bool:

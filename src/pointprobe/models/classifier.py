@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .. import geometry
 from ..acceleration import Equivalent
-from ..architectures.capabilities import Capabilities, capabilities_of
+from ..architectures.capabilities import Capabilities, capabilities_of, points_on_card
 from ..architectures.network import Network
 from ..data import Dataset
 from ..data.features import with_normals_turned
@@ -26,6 +26,8 @@ from .origin import Origin
 
 # How many points go through a model at once for verdicts, where clouds may share a batch.
 _VERDICT_POINTS = 32768
+# A guess at the bytes of a card's memory that an unknown model needs for each point.
+_GPU_BYTES = 80_000
 # A lead below this share of the largest logit may not survive another batch's rounding.
 _CLOSE_CALL, _CLOSE_ON_KERNELS = 0.02, 0.002
 # The draws of a random defence over which an attack averages each pass.
@@ -141,6 +143,9 @@ class Classifier(nn.Module):
     def capabilities(self) -> Capabilities:
         """What holds for the model and its defence together."""
         own = capabilities_of(self.model)
+        if not hasattr(self.model, "capabilities") and first_parameter(self.model).is_cuda:
+            points = max(points_on_card(self.device, _GPU_BYTES), own.gpu_points)
+            own = own._replace(gpu_points=points)
         if fast := self.equivalent:
             own = own._replace(
                 thread_safe=fast.thread_safe, batch_invariant=False, batch_points=fast.batch_points

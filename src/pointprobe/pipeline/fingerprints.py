@@ -40,11 +40,13 @@ class Fingerprint(NamedTuple):
     has_users_code: bool
 
 
-def fingerprint(part: Any, exercise: Callable[[], object] = lambda: None) -> Fingerprint:
+def fingerprint(part: Any, exercise: Callable[[], object] | None = None) -> Fingerprint:
     """What a call of ``exercise`` changes in ``part`` is a log or a counter: it is left out."""
-    before = _Walk(part).facts
-    exercise()
     walk = _Walk(part)
+    before = walk.facts
+    if exercise:
+        exercise()
+        walk = _Walk(part)
     after = walk.facts
     volatile = {route for route, fact in after.items() if before.get(route, ...) != fact}
     digest = hashlib.sha256()

@@ -60,7 +60,7 @@ _earlier_states: dict[str, str] = {}
 
 
 def part_record(
-    part: Any, files: Mapping[str, str], exercise: Callable[[], object] = lambda: None, **known: Any
+    part: Any, files: Mapping[str, str], exercise: Callable[[], object] | None = None, **known: Any
 ) -> PartRecord:
     """``files`` are those that it read, by path; ``exercise`` calls it on a cloud."""
     state = fingerprint(part, exercise)

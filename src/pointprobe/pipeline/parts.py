@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..architectures.network import DESIGN_POINTS
+from ..architectures.network import DESIGN_POINTS, Network
 from ..attacks import Attack
 from ..attacks.registry import parse_attack
 from ..data import Dataset
@@ -213,6 +213,8 @@ class Parts:
         /,
         **known: Any,
     ) -> PartRecord:
+        if isinstance(part, Network) and part.is_as_built:  # It reads no file and keeps no log.
+            return part_record(part, files, **known)
         exercise = partial(self.classifier(evaluator).verdict_logits, sample.points, sample)
         exercise()  # What it reads or works out only once must not set this record apart.
         with watching_reads() as read:
