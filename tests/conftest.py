@@ -125,8 +125,11 @@ def command(capsys):
 
 
 @pytest.fixture
-def address(tmp_path):
-    """The workers start in another folder, and nothing restarts one that dies."""
+def address(request, tmp_path):
+    """One worker, or as many as the parameter says.
+
+    The workers start in another folder, and nothing restarts one that dies.
+    """
     distributed = pytest.importorskip("distributed")
     (tmp_path / "elsewhere").mkdir()
     with distributed.LocalCluster(
@@ -134,9 +137,10 @@ def address(tmp_path):
     ) as cluster:
         options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1"]
         start = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address, *options]
-        workers = [subprocess.Popen(start, cwd=tmp_path / "elsewhere") for _ in range(2)]
+        count = getattr(request, "param", 1)
+        workers = [subprocess.Popen(start, cwd=tmp_path / "elsewhere") for _ in range(count)]
         try:
-            cluster.wait_for_workers(2, timeout=120)
+            cluster.wait_for_workers(count, timeout=120)
             yield cluster.scheduler_address
         finally:
             for worker in workers:

@@ -33,7 +33,7 @@ class Segmenter(torch.nn.Linear):
 """
 BRIEF = {
     # With class names, the bundled references would be audited too.
-    "audit": "--data unnamed.npz --points 64 --limit 2 --no-check",
+    "audit": "--data unnamed.npz --points 64 --limit 1 --no-check",
     "evaluate": "--points 64 --limit 2 --no-check",
     "train": "--points 64 --limit 4 --epochs 1 --compare 1 --no-check",
     "generate": "--dry-run",

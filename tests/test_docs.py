@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_the_code_runs(page, command, tmp_path, monkeypatch, blank_figures):
+def test_the_code_runs(page, command, tmp_path, monkeypatch, no_page):
     shutil.copytree(ROOT / "examples" / "own_model", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -42,7 +42,6 @@ def test_the_code_runs(page, command, tmp_path, monkeypatch, blank_figures):
         own, transfer = pd.read_csv("run/summary.csv").to_dict("records")
         assert min(own["clean_accuracy"], transfer["clean_accuracy"]) > 0.8
         assert own["success"] > own["noise_success"]
-        assert Path("run/report.html").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

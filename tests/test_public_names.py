@@ -22,7 +22,7 @@ PUBLIC = {
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_its_example_runs(name, tmp_path, monkeypatch):
+def test_its_example_runs(name, tmp_path, monkeypatch, blank_figures):
     monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), {}, name, None, 0)
     failed, tried = doctest.DocTestRunner().run(example)

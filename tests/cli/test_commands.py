@@ -55,7 +55,7 @@ def test_a_users_attack_plugs_in_with_its_settings(command, tmp_path):
     assert (row["attack"], row["mean_linf"]) == ("Lift,by=0.01", pytest.approx(0.01, rel=1e-3))
 
 
-def test_a_users_defence_plugs_in_with_its_settings(command, tmp_path):
+def test_a_users_defence_plugs_in_with_its_settings(command, tmp_path, no_page):
     (tmp_path / "mine.py").write_text(
         "class Head:\n"
         "    def __init__(self, n):\n"

@@ -112,7 +112,7 @@ def test_latex_gets_no_commands_from_text(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["run_1", "scored_1"])
-def test_a_run_of_format_1_opens_whole_and_is_not_added_to(name, command, tmp_path):
+def test_a_run_of_format_1_opens_whole_and_is_not_added_to(name, command, tmp_path, blank_figures):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     loaded = pp.load_run(folder)
     for table in ("summary", "worst_case")[: 1 + (name == "run_1")]:
@@ -126,7 +126,9 @@ def test_a_run_of_format_1_opens_whole_and_is_not_added_to(name, command, tmp_pa
         run(folder)
 
 
-def test_a_run_of_format_2_opens_whole_but_is_no_evidence_for_the_guard(command, tmp_path):
+def test_a_run_of_format_2_opens_whole_but_is_no_evidence_for_the_guard(
+    command, tmp_path, blank_figures
+):
     folder = shutil.copytree(RELEASED / "run_2", tmp_path / "run")
     loaded = pp.load_run(folder)
     for table in ("summary", "worst_case"):

@@ -1,4 +1,4 @@
-"""A real scheduler and two worker processes, on loopback."""
+"""A real scheduler and worker processes, on loopback."""
 
 import os
 import subprocess
@@ -14,6 +14,7 @@ distributed = pytest.importorskip("distributed")
 pytestmark = pytest.mark.usefixtures("no_page")
 
 
+@pytest.mark.parametrize("address", [2], indirect=True)
 def test_a_cluster_gives_the_local_results_even_when_a_worker_is_killed(address, project, command):
     project.write(transfer='["other"]', defenses='["srs"]', seeds="[0, 1]")
     pp.run_study(project.study, project.folder / "local")

@@ -189,7 +189,7 @@ def test_the_time_left_is_told_early_and_after_every_epoch(sizes, early, later, 
     ]
 
 
-def test_the_command_ends_with_the_comparison(command, tmp_path, monkeypatch):
+def test_the_command_ends_with_the_comparison(command, tmp_path, monkeypatch, blank_figures):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "net.py").write_text(
         "import torch\nclass Net(torch.nn.Linear):\n"

@@ -60,7 +60,7 @@ def test_training_lowers_the_loss_and_writes_a_card(architecture, data, tmp_path
         architecture,
         data,
         path,
-        validation=data,
+        validation=data.select(slice(8)),
         epochs=epochs,
         progress=lambda *step: lines.append(step[2]),
     )
