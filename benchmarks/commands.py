@@ -62,10 +62,10 @@ def tasks(model, file):
     }
 
 
-def measured(words, call):
+def measured(words, call, commands_only):
     command = [sys.executable, "-m", "pointprobe", *words.split()]
-    run = partial(subprocess.run, command, check=True, capture_output=True)
-    return {"command": seconds(run), "python": seconds(call)}
+    times = {"command": seconds(partial(subprocess.run, command, check=True, capture_output=True))}
+    return times if commands_only else times | {"python": seconds(call)}
 
 
 if __name__ == "__main__":
@@ -73,6 +73,7 @@ if __name__ == "__main__":
     options.add_argument("--sizes", nargs="+", default=["1x256", "1x10240", "2468x256"])
     options.add_argument("--models", nargs="+", default=list(MODELS), choices=MODELS)
     options.add_argument("--skip", nargs="+", default=[], help="names of commands")
+    options.add_argument("--commands-only", action="store_true", help="not the Python calls")
     given, rows = options.parse_args(), {}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
@@ -84,6 +85,6 @@ if __name__ == "__main__":
             )
             for name, task in tasks(MODELS[model], file).items():
                 if name not in given.skip and (name != "harden" or clouds > 2):
-                    rows[size, model, name] = measured(*task)
+                    rows[size, model, name] = measured(*task, given.commands_only)
                     print(size, model, name, rows[size, model, name], file=sys.stderr, flush=True)
     print(pd.DataFrame(rows).T.round(1).to_string())
