@@ -11,6 +11,7 @@ import torch
 import pointprobe as pp
 from pointprobe.architectures import layers
 from pointprobe.architectures.network import Network
+from pointprobe.attacks.engine.iterative import IterativeAttack
 from pointprobe.cli import run
 
 # For the workers of `pytest -n`. Threads that spin while they wait would halve each other's speed.
@@ -146,6 +147,17 @@ def address(request, tmp_path):
             for worker in workers:
                 worker.kill()
                 worker.wait()
+
+
+@pytest.fixture
+def brief_searches(monkeypatch):
+    """For tests that ask whether something runs, and not what it finds."""
+    search = IterativeAttack.search
+
+    def brief(attack, *given):
+        return search(attack.model_copy(update={"steps": min(attack.steps, 3)}), *given)
+
+    monkeypatch.setattr(IterativeAttack, "search", brief)
 
 
 @pytest.fixture

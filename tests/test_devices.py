@@ -160,7 +160,7 @@ def test_every_defence_and_network_runs_there_by_default_beside_a_model_that_doe
 
 
 @pytest.mark.parametrize("name", sorted(RECIPES.keys() - {"advgcgan-paper", "pointnet2-msg"}))
-def test_training_runs_there(name, gpu, tmp_path):
+def test_training_runs_there(name, gpu, tmp_path, brief_searches):
     data = pp.load_data("shapes", "train", 4, points=40, classes=["chair", "table"])
     data = replace(data, point_labels=data.points[..., 2] > 0)
     settings = {"victim": "pointnet"} if RECIPES[name].needs_victim else {}

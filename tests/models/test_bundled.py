@@ -32,9 +32,14 @@ def test_classifiers_know_the_built_in_shapes(name):
     assert (pp.load_model(name)(data.points).argmax(1) == data.labels).double().mean() >= 0.8
 
 
+@pytest.fixture(scope="module")
+def validation(real_data):
+    return pp.load_data(real_data / "modelnet40", "validation")
+
+
 @pytest.mark.parametrize("name", bundled_names())
-def test_a_card_tells_the_truth(name, real_data):
-    model, data = pp.load_model(name), pp.load_data(real_data / "modelnet40", "validation")
+def test_a_card_tells_the_truth(name, real_data, validation):
+    model, data = pp.load_model(name), validation
     if name in GENERATORS:
         data = pp.load_data(real_data / "modelnet40", "validation", classes=model.card.class_names)
         data = with_trained_classes({"train": data})["train"]

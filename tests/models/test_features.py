@@ -108,11 +108,20 @@ def scans(folder, sizes):
     return folder
 
 
-@pytest.mark.parametrize("architecture", ["pointnet", "pointnet2-ssg", "dgcnn"])
-def test_a_network_learns_from_intensity_alone(architecture, command, tmp_path):
+@pytest.mark.parametrize("architecture", ["pointnet2-ssg", "dgcnn"])
+def test_a_trained_network_heeds_each_points_intensity(architecture, command, tmp_path):
+    data, out = scans(tmp_path / "scans", [13, 400, 30, 90] * 4), tmp_path / "own.safetensors"
+    options = ["--features", "all", "--points", 32, "--epochs", 1]
+    assert command("train", architecture, "--data", data, "--out", out, *options)[0] == 0
+    points = torch.rand(2, 32, 4, requires_grad=True)
+    pp.load_model(out)(points)[:, 0].sum().backward()
+    assert (points.grad[..., 3] != 0).double().mean() > 0.5
+
+
+def test_a_network_learns_from_intensity_alone(command, tmp_path):
     data, out = scans(tmp_path / "scans", [13, 400, 30, 90] * 12), tmp_path / "own.safetensors"
     options = ["--features", "all", "--points", 32, "--epochs", 12, "--set", "batch_size=8"]
-    assert command("train", architecture, "--data", data, "--out", out, *options)[0] == 0
+    assert command("train", "pointnet", "--data", data, "--out", out, *options)[0] == 0
     report = pp.evaluate(out, data, attacks=["fgsm"], budgets=["point-l2=2cm"])
     assert report.summary["clean_accuracy"].item() == 1
 

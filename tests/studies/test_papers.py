@@ -59,7 +59,7 @@ def test_a_soft_attack_is_set_beside_the_papers_whatever_weight_it_starts_from(t
     assert found.loc["l2", "paper"] == 0.31
 
 
-def test_reproduce_prints_ours_beside_the_papers(command, tmp_path, no_page):
+def test_reproduce_prints_ours_beside_the_papers(command, tmp_path, no_page, brief_searches):
     arguments = ["--data", "shapes", "--limit", 1, "--model", "pointnet", "--out", tmp_path / "run"]
     status, out, _ = command("reproduce", "transfer", *arguments)
     assert status == 0

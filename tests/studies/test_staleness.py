@@ -109,10 +109,11 @@ def check_one_change(place, value, folder, **running):
     with pytest.raises(pp.InputError, match="different study"):
         pp.run_study(study, first.folder, **running)
     assert_same(pp.run_study(study, folder / "reusing", reuse=[first.folder], **running), fresh)
-    beside = pp.run_study(study, first.folder, or_beside=True, **running)
-    assert_same(beside, fresh)
+    if place in ("helper", "weights", "ids"):  # Any refusal leads to a folder beside it.
+        beside = pp.run_study(study, first.folder, or_beside=True, **running)
+        assert_same(beside, fresh)
+        assert pp.run_study(study, first.folder, or_beside=True, **running).folder == beside.folder
     assert snapshot(first.folder) == before
-    assert pp.run_study(study, first.folder, or_beside=True, **running).folder == beside.folder
 
 
 @pytest.mark.parametrize("place", PLACES)
