@@ -94,7 +94,8 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_run(page, command, tmp_path, monkeypatch, no_page, brief_searches):
+@pytest.mark.usefixtures("no_page", "blank_figures", "brief_searches")
+def test_the_commands_run(page, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     segments = page.name == "segmentation.md"
     write_stand_ins(segments)
