@@ -52,6 +52,13 @@ def test_changed_points_are_those_of_two_multisets(decimals, kept):
     assert g.changed_points(a[None], b[None]) == (first - second).total() + (second - first).total()
 
 
+@pytest.mark.parametrize("shape", [(1, 5, 3), (3, 5, 3), (2, 0, 3), (2, 5, 4), (5, 3)])
+@pytest.mark.parametrize("distance", [g.chamfer_one_way, g.hausdorff])
+def test_set_distances_refuse_batches_that_do_not_pair_up(distance, shape):
+    with pytest.raises(ValueError, match="expected batches"):
+        distance(torch.rand(2, 5, 3), torch.rand(shape))
+
+
 def test_a_result_reports_those_values():
     reported = distances(B, A)
     assert (reported["chamfer"].item(), reported["hausdorff"].item()) == (19, 5)

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..workers import parallel_map
 from .dispatch import Array, as_array, empty, has_kernels
 from .kernels import search as kernels
-from .search import gather, knn, nearest_point
+from .search import check_coordinates, gather, knn, nearest_point
 
 # The assignment problem takes quadratic memory and about cubic time.
 MAX_EMD_POINTS = 8192
@@ -37,6 +37,7 @@ def point_l2(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _squared_gaps(a: Tensor, b: Tensor) -> Tensor:
+    check_coordinates(a, b)
     if a.shape[1] * b.shape[1] <= _MOST_SWEPT_PAIRS and _suits_sweep(a, b):
         return torch.from_numpy(_least_gaps(a, b, 1)[..., 0])
     return (a - gather(b, nearest_point(a, b))).square().sum(dim=2)

@@ -81,7 +81,7 @@ def top_k(scores: Tensor, k: int) -> Tensor:
 
 def nearest_point(queries: Tensor, points: Tensor) -> Tensor:
     """The nearest of ``points`` [B, M, 3] to each of ``queries`` [B, N, 3]: [B, N]."""
-    _check_coordinates(queries, points)
+    check_coordinates(queries, points)
     if has_gpu_kernels(queries) and has_gpu_kernels(points):
         return _gpu().nearest_point(queries, points)
     if not (has_kernels(queries) and has_kernels(points)):
@@ -99,7 +99,7 @@ def farthest_points(points: Tensor, count: int, start: Tensor | None = None) -> 
 
     It begins at the indices ``start`` [B], by default 0.
     """
-    _check_coordinates(points, points)
+    check_coordinates(points, points)
     count = min(count, points.shape[1])
     if has_gpu_kernels(points) and points.shape[1] <= _MOST_HELD_POINTS:
         first = points.new_zeros(len(points), dtype=torch.int64) if start is None else start
@@ -126,7 +126,7 @@ def ball_query(points: Tensor, centres: Tensor, radius: float, k: int) -> Tensor
     ``centres`` is [B, S, 3] and the result [B, S, min(k, N)], where -1 marks an unused place.
     The boundary is inside.
     """
-    _check_coordinates(centres, points)
+    check_coordinates(centres, points)
     size = points.shape[1]
     k = min(k, size)
     if has_gpu_kernels(points) and has_gpu_kernels(centres):
@@ -164,7 +164,7 @@ def _by_tree(points: Tensor, queries: Tensor, k: int) -> Tensor:
     return torch.from_numpy(np.stack(parallel_map(search, range(len(points))))).long()
 
 
-def _check_coordinates(a: Tensor, b: Tensor) -> None:
+def check_coordinates(a: Tensor, b: Tensor) -> None:
     if any(x.ndim != 3 or x.shape[2] != 3 or x.shape[1] == 0 for x in (a, b)) or len(a) != len(b):
         raise ValueError(f"expected batches [B, N, 3], got {list(a.shape)} and {list(b.shape)}")
 
