@@ -55,8 +55,12 @@ def test_a_soft_attack_is_set_beside_the_papers_whatever_weight_it_starts_from(t
         "data": {"limit": 1, "points": 64},
         "check": False,
     }
-    found = beside_published(pp.run_study(study, tmp_path)).set_index("metric")
+    found = beside_published(pp.run_study(study, tmp_path / "one")).set_index("metric")
     assert found.loc["l2", "paper"] == 0.31
+
+    study["attacks"] = [study["attacks"], "3d-adv,penalty=l2,penalty_weight=30"]
+    both = beside_published(pp.run_study(study, tmp_path / "both")).query("metric == 'l2'")
+    assert both["attack"].nunique() == 2 and both["clouds"].tolist() == [1, 1]
 
 
 def test_reproduce_prints_ours_beside_the_papers(command, tmp_path, no_page, brief_searches):

@@ -46,9 +46,12 @@ def beside_published(results: Results) -> pd.DataFrame:
         rows = groups.get(tuple(entry[key] for key in _KEYS), clouds[:0])
         on = entry["evaluated_on"]
         rows = rows[rows["evaluated_on"] == on if on else is_transfer(rows)]
-        if len(rows):
-            ours, noise = _measure(entry["metric"], rows, results)
-            found.append(entry | {"ours": ours, "noise": noise, "clouds": len(rows)})
+        variants = rows.groupby("attack", sort=False)
+        for label, own in variants:
+            ours, noise = _measure(entry["metric"], own, results)
+            attack = label if variants.ngroups > 1 else entry["attack"]
+            measured = {"attack": attack, "ours": ours, "noise": noise, "clouds": len(own)}
+            found.append(entry | measured)
     return pd.DataFrame(found).rename(columns={"value": "paper"})
 
 
